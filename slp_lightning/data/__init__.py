@@ -1,0 +1,1 @@
+"""From files to batches. Importing this package imports nothing, so that readers stay free of torch."""

@@ -1,0 +1,27 @@
+"""What a user can say about a file."""
+
+from dataclasses import dataclass
+
+
+@dataclass(kw_only=True, eq=False)
+class ReadOptions:
+    """How to read a file. Whatever is left unset is found from the file, if it has one sensible reading."""
+
+    text_columns: list[str] | str | None = None
+    """The columns that hold the text; several are joined. A list, or names separated by commas."""
+    image_column: str | None = None
+    """The column that holds image paths."""
+    feature_columns: list[str] | str | None = None
+    """The columns of a feature table. By default, all that have no other role."""
+    label_columns: list[str] | str | None = None
+    """One column of delimited or listed labels, or one yes/no column for each label."""
+    label_separator: str | None = None
+    """What stands between the labels in a cell."""
+    id_column: str | None = None
+    """The column that names each row."""
+    group_column: str | None = None
+    """Rows with the same value in this column stay in the same split."""
+    image_root: str | None = None
+    """The folder that image paths are relative to. By default, the file's own."""
+    label_aliases: str | None = None
+    """A file that maps label names to the names they are merged into."""

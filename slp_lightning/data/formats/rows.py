@@ -1,0 +1,102 @@
+"""Labelled rows: what every reader returns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from slp_lightning.inputs import Inputs, Kind, take_inputs
+
+
+@dataclass(frozen=True)
+class Rows:
+    """N inputs with their labels.
+
+    Attributes:
+        kind: Whether the inputs are texts, images or feature vectors.
+        inputs: One input a row.
+        ids: One id a row; the row number, from 1, where the source has none.
+        label_names: One name for each of the C labels.
+        targets: N x C booleans, true where the row has the label.
+        unknown: N x C booleans, true where it is not known whether the row has the label.
+        groups: One key a row. Rows with the same key stay in the same split.
+        layout: How the file was read, in builtins, so that later files can be read the same way.
+    """
+
+    kind: Kind
+    inputs: Inputs
+    ids: list[str]
+    label_names: list[str]
+    targets: sparse.csr_array
+    unknown: sparse.csr_array | None = None
+    groups: list[str] | None = None
+    layout: dict[str, Any] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def label_counts(self) -> np.ndarray:
+        """The number of rows with each label."""
+        return np.bincount(self.targets.indices, minlength=len(self.label_names))
+
+    def take(self, indices: np.ndarray) -> "Rows":
+        """The rows at the given positions, in that order."""
+        positions = indices.tolist()
+        return replace(
+            self,
+            inputs=take_inputs(self.inputs, indices),
+            ids=[self.ids[position] for position in positions],
+            targets=self.targets[indices],
+            unknown=None if self.unknown is None else self.unknown[indices],
+            groups=None if self.groups is None else [self.groups[position] for position in positions],
+        )
+
+    def with_labels(self, label_names: Sequence[str]) -> "Rows":
+        """The same rows with exactly these labels, matched by name. A label that is new here is on no row."""
+        if list(label_names) == self.label_names:
+            return self
+        old_column = {name: column for column, name in enumerate(self.label_names)}
+        moves = [[old_column[name]] if name in old_column else [] for name in label_names]
+        selection = indicator_matrix(moves, len(self.label_names)).T
+
+        def select(matrix: sparse.csr_array) -> sparse.csr_array:
+            return sparse.csr_array(matrix @ selection).sorted_indices()
+
+        return replace(
+            self,
+            label_names=list(label_names),
+            targets=select(self.targets),
+            unknown=None if self.unknown is None else select(self.unknown),
+        )
+
+
+def indicator_matrix(columns_by_row: Iterable[Iterable[int]], num_columns: int) -> sparse.csr_array:
+    """A boolean matrix that is true at each row's columns. A repeated column counts once."""
+    indices: list[int] = []
+    row_ends = [0]
+    for columns in columns_by_row:
+        indices.extend(sorted(set(columns)))
+        row_ends.append(len(indices))
+    return sparse.csr_array(
+        (np.ones(len(indices), dtype=bool), np.array(indices, dtype=np.int64), row_ends),
+        shape=(len(row_ends) - 1, num_columns),
+    )
+
+
+def encode_labels(
+    labels_by_row: Sequence[Iterable[str]], label_names: Sequence[str] | None = None
+) -> tuple[list[str], sparse.csr_array]:
+    """Turn each row's label names into the list of names (sorted, unless given) and the target matrix."""
+    if label_names is None:
+        label_names = sorted({name for labels in labels_by_row for name in labels})
+    column = {name: position for position, name in enumerate(label_names)}
+    columns_by_row = ([column[name] for name in labels] for labels in labels_by_row)
+    return list(label_names), indicator_matrix(columns_by_row, len(label_names))
+
+
+def row_numbers(count: int, start: int = 1) -> list[str]:
+    """Ids for rows that have none."""
+    return [str(number) for number in range(start, start + count)]

@@ -1,0 +1,1 @@
+"""Functions of score and target matrices. Importing this package imports nothing."""

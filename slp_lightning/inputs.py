@@ -1,0 +1,43 @@
+"""What a model takes in, before any preprocessing. Readers make these, and encoders consume them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+Kind: TypeAlias = Literal["text", "image", "table"]
+
+
+@dataclass(frozen=True)
+class FeatureTable:
+    """Feature vectors as a file gave them, unscaled.
+
+    Attributes:
+        values: Rows x columns in float32, dense or CSR. NaN marks a missing value.
+        names: One name a column.
+        categories: For each nominal column, by name, the values that its codes 0, 1, ... stand for.
+    """
+
+    values: np.ndarray | sparse.csr_array
+    names: list[str]
+    categories: dict[str, list[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return int(self.values.shape[0])
+
+    def take(self, indices: np.ndarray) -> "FeatureTable":
+        return replace(self, values=self.values[indices])
+
+
+# An image is a path, or pixels in memory (a uint8 array or a PIL image).
+Inputs: TypeAlias = Sequence[str] | Sequence[Path] | Sequence[Any] | FeatureTable
+
+
+def take_inputs(inputs: Inputs, indices: np.ndarray) -> Inputs:
+    """The inputs at the given row positions."""
+    if isinstance(inputs, FeatureTable):
+        return inputs.take(indices)
+    return [inputs[index] for index in indices.tolist()]

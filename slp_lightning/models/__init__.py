@@ -1,0 +1,1 @@
+"""Networks: encoders turn inputs into features, and heads turn features into logits."""

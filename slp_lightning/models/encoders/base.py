@@ -1,0 +1,79 @@
+"""What every encoder offers to the tasks."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from slp_lightning.inputs import Inputs, Kind
+
+
+class InputStore(Protocol):
+    """The inputs of one split, ready to be cut into batches. It is sent to loader workers: keep it light."""
+
+    def take(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Any:
+        """The model's input for these rows. With `seeds`, one a row, training augmentation is applied."""
+
+
+class TensorStore:
+    """Rows that are already one tensor."""
+
+    def __init__(self, rows: Tensor) -> None:
+        self.rows = rows
+
+    def take(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Tensor:
+        return self.rows[indices]
+
+
+class Encoder(nn.Module, ABC):
+    """Turns raw inputs into one feature vector a row, preprocessing included.
+
+    The constructor only stores its arguments, each a builtin under its own name. For training, `setup` then
+    fetches or fits the rest. A finished model is rebuilt offline from the arguments, `assets` and the state
+    dict.
+    """
+
+    kind: ClassVar[Kind]
+    out_features: int
+    """The length of a feature vector, known after `setup` or `restore`."""
+    frozen: bool = False
+    """A frozen encoder is not trained. It sees each row once, and its features are cached on disk."""
+
+    @abstractmethod
+    def setup(self, train_inputs: Inputs) -> None:
+        """Load pretrained weights, and fit the preprocessing on the training rows."""
+
+    @abstractmethod
+    def assets(self) -> dict[str, Any]:
+        """What `restore` needs beside the weights, in JSON's types."""
+
+    @abstractmethod
+    def restore(self, assets: dict[str, Any]) -> None:
+        """Rebuild the layers and the preprocessing, with no network and no data."""
+
+    @abstractmethod
+    def prepare(self, inputs: Inputs) -> InputStore:
+        """Do the preprocessing that is the same in every epoch."""
+
+    @abstractmethod
+    def forward(self, batch: Any) -> Tensor:
+        """Rows x `out_features`, from what the store's `take` returned: a tensor or a dict of tensors."""
+
+
+class TextEncoder(Encoder):
+    """An encoder of strings."""
+
+    kind = "text"
+
+
+class ImageEncoder(Encoder):
+    """An encoder of image files, or of pixels in memory."""
+
+    kind = "image"
+
+
+class TableEncoder(Encoder):
+    """An encoder of feature tables."""
+
+    kind = "table"
