@@ -1,0 +1,140 @@
+"""COCO annotation files: the categories of an image's objects are its labels."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from slp_lightning.data.formats.names import clean_name
+from slp_lightning.data.formats.rows import Rows, indicator_matrix
+from slp_lightning.data.formats.text_files import open_text
+from slp_lightning.errors import InputError, some_of
+
+
+def is_coco(document: object) -> bool:
+    """Whether parsed JSON has COCO's shape. A file of images to predict has no annotations."""
+    if not isinstance(document, dict) or not isinstance(images := document.get("images"), list):
+        return False
+    if "annotations" in document:
+        return True
+    # A plain list of records under "images" carries its own labels, and has no list of categories.
+    return "categories" in document or all(
+        isinstance(image, dict)
+        and {"id", "file_name"} <= image.keys()
+        and not {"labels", "tags"} & image.keys()
+        for image in images
+    )
+
+
+def read_coco(
+    path: Path | str,
+    image_root: Path | None = None,
+    ids: Sequence[str | int] | None = None,
+    skip_empty_boxes: bool = False,
+) -> Rows:
+    """Read a COCO file. Every category is a label, in id order. The images are not opened.
+
+    Args:
+        path: A file such as `instances_train2017.json`.
+        image_root: The folder of the images. By default it is looked for beside and above the file.
+        ids: The images to read, in order, by id or file name. By default all, with or without annotations.
+        skip_empty_boxes: Whether to ignore objects with no area, or a side under one pixel.
+    """
+    path = Path(path)
+    with open_text(path) as file:
+        try:
+            document = json.load(file)
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    return coco_rows(document, path, image_root, ids, skip_empty_boxes)
+
+
+def coco_rows(
+    document: Any,
+    path: Path,
+    image_root: Path | None = None,
+    ids: Sequence[str | int] | None = None,
+    skip_empty_boxes: bool = False,
+    need_labels: bool = True,
+) -> Rows:
+    """Like `read_coco`, for a file that is parsed already."""
+    if not is_coco(document):
+        raise InputError(f"{path} is not a COCO file: it needs 'images', 'annotations' and 'categories'.")
+    images = _entries(document, "images", ("id", "file_name"), path)
+    files = {str(image["id"]): str(image["file_name"]).replace("\\", "/") for image in images}
+    if len(files) < len(images):
+        raise InputError(f"{path} gives the same id to several images, so their annotations are ambiguous.")
+    names, columns = _labels(document, files, path, skip_empty_boxes) if need_labels else ([], {})
+    chosen = list(files) if ids is None else _choose(files, ids, path)
+    root = image_root or _find_root(path, [files[image_id] for image_id in chosen[:20]])
+    return Rows(
+        kind="image",
+        inputs=[root / files[image_id] for image_id in chosen],
+        ids=chosen,
+        label_names=names,
+        targets=indicator_matrix((columns.get(image_id, ()) for image_id in chosen), len(names)),
+        layout={"format": "coco"},
+    )
+
+
+def _entries(document: dict[str, Any], section: str, keys: Sequence[str], path: Path) -> list[dict[str, Any]]:
+    entries = document.get(section)
+    if not isinstance(entries, list):
+        raise InputError(f"{path} has no list of {section!r}, which a labelled COCO file needs.")
+    for number, entry in enumerate(entries, 1):
+        for key in keys:
+            if not isinstance(entry, dict) or entry.get(key) is None:
+                raise InputError(f"{path}: entry {number} of {section!r} has no {key!r}.")
+    return entries
+
+
+def _labels(
+    document: dict[str, Any], files: dict[str, str], path: Path, skip_empty_boxes: bool
+) -> tuple[list[str], dict[str, set[int]]]:
+    """The label names, and the positions of each image's labels."""
+    categories = _entries(document, "categories", ("id", "name"), path)
+    name_of = {str(category["id"]): clean_name(str(category["name"])) for category in categories}
+    if len(name_of) < len(categories):
+        raise InputError(f"{path} gives the same id to several categories.")
+    # Shorter first puts whole numbers in their order, whether or not they are written as strings.
+    names = list(dict.fromkeys(name_of[key] for key in sorted(name_of, key=lambda key: (len(key), key))))
+    position = {name: column for column, name in enumerate(names)}
+
+    columns: dict[str, set[int]] = {image_id: set() for image_id in files}
+    for number, item in enumerate(_entries(document, "annotations", ("image_id", "category_id"), path), 1):
+        image_id, category_id = str(item["image_id"]), str(item["category_id"])
+        if image_id not in files:
+            raise InputError(
+                f"{path}: annotation {number} is for image {image_id}, which is not in 'images'."
+            )
+        if category_id not in name_of:
+            raise InputError(f"{path}: annotation {number} has category {category_id}, not in 'categories'.")
+        if not (skip_empty_boxes and _is_empty(item)):
+            columns[image_id].add(position[name_of[category_id]])
+    return names, columns
+
+
+def _is_empty(annotation: dict[str, Any]) -> bool:
+    return annotation.get("area", 1) <= 0 or any(side < 1 for side in annotation.get("bbox", ())[2:])
+
+
+def _choose(files: dict[str, str], ids: Sequence[str | int], path: Path) -> list[str]:
+    by_name = {spelling: key for key, name in files.items() for spelling in (name, name.rpartition(".")[0])}
+    by_name.update((key, key) for key in files)
+    if missing := [wanted for wanted in ids if str(wanted) not in by_name]:
+        raise InputError(f"{path} has no image {some_of(missing)}.")
+    return [by_name[str(wanted)] for wanted in ids]
+
+
+def _find_root(path: Path, file_names: list[str]) -> Path:
+    """The folder that holds most of these files; of equals, the one that is named in the file's own name."""
+    here, split = path.absolute().parent, path.name.split(".")[0].rpartition("_")[2]
+    folders = [
+        base / below
+        for below in (split, f"images/{split}", "", "images", "data")
+        for base in (here, here.parent)
+    ]
+    found = [sum((folder / name).is_file() for name in file_names) for folder in folders]
+    if any(found):
+        return folders[found.index(max(found))]
+    return next(folder for folder in folders if folder.is_dir())

@@ -1,0 +1,40 @@
+"""Finding image files, without opening them."""
+
+import os
+from pathlib import Path
+
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".jp2",
+    # Pillow cannot read these, but they are photos: better refused by name than passed over.
+    ".heic", ".heif",
+)  # fmt: skip
+
+
+def has_image_suffix(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def find_images(folder: Path, recursive: bool = True) -> list[Path]:
+    """The images in a folder, sorted. Hidden files and folders, such as macOS adds, are not images."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if recursive and name[0] != "." and name != "__MACOSX")
+        found.extend(Path(parent, name) for name in files if name[0] != "." and has_image_suffix(name))
+    return sorted(found)
+
+
+def image_path(root: Path, cell: str) -> Path:
+    """The file that a path in a table means, even if it was written on Windows or lacks its suffix."""
+    path = root / cell
+    if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it never raises)
+        return path
+    spellings = [cell.replace("\\", "/")]
+    if not has_image_suffix(cell):
+        spellings += [spellings[0] + suffix for suffix in (*IMAGE_SUFFIXES, ".JPG", ".JPEG", ".PNG")]
+    return next((root / name for name in spellings if os.path.isfile(root / name)), path)  # noqa: PTH113

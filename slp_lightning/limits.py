@@ -1,0 +1,47 @@
+"""Sizes past which input is refused before it fills the memory. An environment variable raises each."""
+
+import os
+from dataclasses import dataclass
+
+from slp_lightning.errors import InputError
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most of something that is accepted.
+
+    Attributes:
+        unit: What is counted, in the plural.
+        variable: The environment variable that sets another limit.
+        default: The limit where the variable is not set.
+    """
+
+    unit: str
+    variable: str
+    default: int
+
+    @property
+    def value(self) -> int:
+        setting = os.environ.get(self.variable)
+        try:
+            return int(float(setting)) if setting else self.default
+        except (ValueError, OverflowError):
+            raise InputError(f"{self.variable} is {setting!r}, but must be a number.") from None
+
+    def check(self, count: int, where: object) -> None:
+        """Refuse `where` if `count` is past the limit."""
+        if count > self.value:
+            raise self.exceeded(where)
+
+    def exceeded(self, where: object) -> InputError:
+        return InputError(
+            f"{where} has more than {self.value:,} {self.unit}. If that is right, raise the limit with "
+            f"the environment variable {self.variable}."
+        )
+
+
+MAX_ROWS = Limit("rows", "SLP_MAX_ROWS", 20_000_000)
+MAX_LABELS = Limit("labels", "SLP_MAX_LABELS", 50_000)
+MAX_TEXT_LENGTH = Limit("characters", "SLP_MAX_TEXT_LENGTH", 10_000_000)
+MAX_IMAGE_PIXELS = Limit("pixels", "SLP_MAX_IMAGE_PIXELS", 250_000_000)
+MAX_UNPACKED_BYTES = Limit("bytes when unpacked", "SLP_MAX_UNPACKED_BYTES", 4_000_000_000)
