@@ -1,0 +1,97 @@
+"""The cuts that a threshold rule chooses among, and the labels that must share one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slp_lightning.evaluation.matrices import prepare, sorted_known
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The known validation logits of some labels, and those of their positives: float32, ascending."""
+
+    scores: np.ndarray
+    positives: np.ndarray
+
+    def candidate_cuts(self) -> np.ndarray:
+        """The cut that predicts nothing, then one below each distinct positive, from high to low.
+
+        Any other cut only adds false positives to one of these. A cut lies halfway to the next lower score.
+        The first is never below 0, so that a row more confident than any seen here may still pass.
+        """
+        upper = np.unique(self.positives[self.positives > -np.inf])[::-1]
+        position = np.searchsorted(self.scores, upper)
+        lower = np.where(position > 0, self.scores[position - 1], -np.inf)
+        just_below = np.nextafter(upper, -np.inf)
+        lower = np.where(lower > -np.inf, lower, just_below)
+        # Between neighbouring floats the midpoint may round up to the score that has to pass.
+        halfway = np.minimum(((lower.astype(np.float64) + upper) / 2).astype(np.float32), just_below)
+        return np.append(self.scores[-1:].max(initial=0), halfway)
+
+    def counts(self, cuts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The true positives and the predictions at each cut."""
+        tp = len(self.positives) - np.searchsorted(self.positives, cuts, side="right")
+        return tp, len(self.scores) - np.searchsorted(self.scores, cuts, side="right")
+
+
+class Validation:
+    """Validation logits and targets, C x N, so that a label's entries lie together."""
+
+    def __init__(self, logits: np.ndarray, targets: np.ndarray, mask: np.ndarray | None) -> None:
+        logits, targets = prepare(logits, targets, mask)
+        self.logits = np.ascontiguousarray(logits.T, dtype=np.float32)
+        self.targets = np.ascontiguousarray(targets.T)
+        self.support = self.targets.sum(axis=1)
+
+    def evidence(self, labels: Sequence[int] | slice) -> Evidence:
+        """The entries of these labels, taken as if they were one label."""
+        logits = self.logits[labels]
+        return Evidence(sorted_known(logits), np.sort(logits[self.targets[labels]]))
+
+    def negatives(self, label: int) -> np.ndarray:
+        """The logits of the rows known not to have this label, ascending."""
+        return sorted_known(self.logits[label, ~self.targets[label]])
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Labels that get one cut, fitted on their entries and on those of the `helpers`."""
+
+    labels: list[int]
+    helpers: list[int]
+
+
+def pool_labels(label_counts: np.ndarray, support: np.ndarray, min_positives: int) -> list[Pool]:
+    """Divide the labels into pools with `min_positives` validation positives each, most frequent first.
+
+    A label with that many is a pool of its own. The others are gathered in order of training frequency, and
+    what is left over joins the last such pool, or else is helped by the rarest label that stands alone.
+
+    >>> pools = pool_labels(np.array([90, 9, 7, 5, 3, 1]), np.array([9, 1, 1, 0, 2, 0]), min_positives=2)
+    >>> [pool.labels for pool in pools]
+    [[0], [1, 2, 3, 5], [4]]
+    """
+    if np.shape(label_counts) != support.shape:
+        raise ValueError(f"label_counts must have shape {support.shape}, not {np.shape(label_counts)}.")
+    alone: list[int] = []
+    shared: list[list[int]] = []
+    waiting: list[int] = []
+    order = np.argsort(-np.asarray(label_counts, dtype=np.float64), kind="stable")
+    for label in order.tolist():
+        if support[label] >= min_positives:
+            alone.append(label)
+            continue
+        waiting.append(label)
+        if support[waiting].sum() >= min_positives:
+            shared.append(waiting)
+            waiting = []
+
+    if shared:
+        shared[-1] += waiting
+    pools = [Pool([label], []) for label in alone] + [Pool(labels, []) for labels in shared]
+    if waiting and not shared:
+        pools.append(Pool(waiting, alone[-1:]))
+    place = np.argsort(order)
+    return sorted(pools, key=lambda pool: place[pool.labels[0]])

@@ -1,0 +1,93 @@
+"""Metrics that need no threshold, from one sort of each label and one of each row.
+
+They rank raw logits, because a sigmoid saturates and turns distinct scores into ties. Inputs come from
+`matrices.prepare`, and a result is NaN for a label or row on which it is undefined.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from slp_lightning.evaluation.matrices import sorted_known
+
+# Rows are sorted this many entries at a time, which bounds the memory that the indices take.
+_BLOCK_ENTRIES = 1 << 20
+
+
+class LabelRanking(NamedTuple):
+    """How well each label's logits order the rows."""
+
+    ap: np.ndarray
+    auc: np.ndarray
+
+
+class RowRanking(NamedTuple):
+    """How well each row's logits order the labels."""
+
+    ap: np.ndarray
+    one_error: np.ndarray
+    coverage: np.ndarray
+    loss: np.ndarray
+
+
+def rank_by_label(logits: np.ndarray, targets: np.ndarray) -> LabelRanking:
+    """Average precision and the area under the ROC curve of each label.
+
+    Tied rows enter the precision together, and a tied pair counts one half in the AUC.
+    """
+    ap, auc = np.full((2, logits.shape[1]), np.nan)
+    logits, targets = np.ascontiguousarray(logits.T), np.ascontiguousarray(targets.T)
+    for label in np.flatnonzero(targets.any(axis=1)):
+        scores, positives = sorted_known(logits[label]), np.sort(logits[label, targets[label]])
+        below = np.searchsorted(scores, positives)
+        positives_from_here = len(positives) - np.searchsorted(positives, positives)
+        ap[label] = np.mean(positives_from_here / (len(scores) - below))
+        if pairs := len(positives) * (len(scores) - len(positives)):
+            # Mann and Whitney's U, from mean ranks.
+            below_or_tied = np.searchsorted(scores, positives, side="right")
+            auc[label] = (below.sum() + below_or_tied.sum() - len(positives) ** 2) / (2 * pairs)
+    return LabelRanking(ap, auc)
+
+
+def rank_by_row(logits: np.ndarray, targets: np.ndarray) -> RowRanking:
+    """Label-ranking average precision, one-error, coverage and ranking loss of each row.
+
+    Of two tied labels the earlier one ranks first. A row with no true label has a one-error of 1 and a
+    deepest rank of 0, as in the evaluation of DELA (Hang and Zhang, ICML 2022).
+    """
+    rows, rank = np.nonzero(_in_rank_order(logits, targets))
+    rank = rank + 1
+    num_true, num_known = targets.sum(axis=1), (~np.isnan(logits)).sum(axis=1)
+    rank_among_true = np.arange(1, len(rows) + 1) - (num_true.cumsum() - num_true)[rows]
+    deepest = rank_among_true == num_true[rows]
+
+    def row_sum_over(values: np.ndarray, divisor: np.ndarray) -> np.ndarray:
+        return np.bincount(rows, values, len(logits)) / np.where(divisor > 0, divisor, np.nan)
+
+    return RowRanking(
+        ap=row_sum_over(rank_among_true / rank, num_true),
+        one_error=1 - row_sum_over(rank == 1, np.sign(num_known)),
+        coverage=row_sum_over(rank * deepest, num_known) - 1 / np.maximum(num_known, 1),
+        loss=row_sum_over(rank - rank_among_true, num_true * (num_known - num_true)),
+    )
+
+
+def _in_rank_order(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's targets, from its highest logit to its lowest, with unknown entries last."""
+    ranked = np.empty(targets.shape, dtype=bool)
+    step = max(1, _BLOCK_ENTRIES // logits.shape[1])
+    for start in range(0, len(logits), step):
+        block = slice(start, start + step)
+        ranked[block] = np.take_along_axis(targets[block], _descending_order(logits[block]), axis=1)
+    return ranked
+
+
+def _descending_order(logits: np.ndarray) -> np.ndarray:
+    if logits.dtype != np.float32:
+        return np.argsort(-logits, axis=1, kind="stable")
+    # The same order several times faster: sort integers that hold a logit's bits above its position.
+    # Subtracting from 0 also merges -0 with 0, and abs clears a NaN's sign so that it sorts last.
+    bits = np.where(np.isnan(logits), np.abs(logits), 0 - logits).view(np.int32)
+    ordered_bits = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    keys = (ordered_bits.astype(np.int64) << 32) | np.arange(logits.shape[1])
+    return np.sort(keys, axis=1) & 0xFFFFFFFF

@@ -1,0 +1,210 @@
+"""Rules that turn validation scores into one cut for each label."""
+
+import logging
+from abc import ABC, abstractmethod
+from typing import ClassVar, Literal
+
+import numpy as np
+from scipy.special import logit
+
+from slp_lightning.errors import InputError
+from slp_lightning.evaluation.cuts import Validation, pool_labels
+from slp_lightning.evaluation.matrices import ratio
+
+logger = logging.getLogger(__name__)
+
+
+class ThresholdRule(ABC):
+    """Chooses the cuts. A label is predicted when its logit is above its cut."""
+
+    needs_validation: ClassVar[bool] = True
+    """Whether `fit` reads anything but `label_counts`."""
+
+    @abstractmethod
+    def fit(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        label_counts: np.ndarray,
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """C cuts in logit space, float32. A cut of +inf means that the label is never predicted.
+
+        Args:
+            logits: Scores of rows that the model was not trained on, N x C.
+            targets: Their true labels, N x C.
+            label_counts: The number of training rows of each label.
+            mask: N x C, true where the target is known. Other entries take no part.
+        """
+
+
+class Fixed(ThresholdRule):
+    """One probability for all labels, whatever the validation scores.
+
+    Args:
+        probability: A label is predicted when its probability is above this.
+    """
+
+    needs_validation = False
+
+    def __init__(self, probability: float = 0.5) -> None:
+        if not 0 < probability < 1:
+            raise InputError(f"The threshold's probability must be above 0 and below 1, not {probability}.")
+        self.probability = probability
+
+    def fit(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        label_counts: np.ndarray,
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
+        return np.full(len(label_counts), logit(self.probability), dtype=np.float32)
+
+
+class Global(ThresholdRule):
+    """The one cut for all labels that is best on the validation rows. The search is exact.
+
+    Args:
+        metric: What to maximise.
+        low: The lowest probability that the cut may have.
+        high: The highest probability that the cut may have.
+    """
+
+    def __init__(
+        self, metric: Literal["micro_f1", "macro_f1"] = "micro_f1", low: float = 0.0, high: float = 1.0
+    ) -> None:
+        if metric not in ("micro_f1", "macro_f1"):
+            raise InputError(f"A global threshold maximises 'micro_f1' or 'macro_f1', not {metric!r}.")
+        if not 0 <= low <= high <= 1:
+            raise InputError(
+                f"The threshold's range must have 0 <= low <= high <= 1, but low is {low} and high is {high}."
+            )
+        self.metric, self.low, self.high = metric, low, high
+
+    def fit(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        label_counts: np.ndarray,
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
+        validation = Validation(logits, targets, mask)
+        evidence = validation.evidence(slice(None))
+        cuts = evidence.candidate_cuts().clip(*logit([self.low, self.high]).astype(np.float32))
+        if self.metric == "micro_f1":
+            tp, predicted = evidence.counts(cuts)
+            quality = ratio(2 * tp, predicted + len(evidence.positives))
+        else:
+            quality = _macro_f1_at(cuts, validation)
+        return np.full(len(validation.support), cuts[_first_best(quality)], dtype=np.float32)
+
+
+class PerLabel(ThresholdRule):
+    """A cut for each label, by the rule of Lin and Lin (CIKM 2023), shared where evidence is scarce.
+
+    Labels are visited from most to least frequent. The k-th takes the cut that maximises its own F1 over k,
+    plus the micro-F1 of all labels so far. A pool of m labels acts as one label that counts m times.
+
+    Args:
+        min_positives: The validation positives that a label needs for a cut of its own. Labels with fewer
+            are pooled with others of similar training frequency, until the pool has that many.
+    """
+
+    def __init__(self, min_positives: int = 10) -> None:
+        self.min_positives = _checked_min_positives(min_positives)
+
+    def fit(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        label_counts: np.ndarray,
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
+        validation = Validation(logits, targets, mask)
+        thresholds = np.empty(len(validation.support), dtype=np.float32)
+        # F1 is 2 tp / size, where size is the predictions plus the positives.
+        num_fixed = total_tp = total_size = 0
+        for pool in pool_labels(label_counts, validation.support, self.min_positives):
+            evidence = validation.evidence(pool.labels + pool.helpers)
+            cuts = evidence.candidate_cuts()
+            tp, predicted = evidence.counts(cuts)
+            size = predicted + len(evidence.positives)
+            num_fixed += len(pool.labels)
+            own_f1, micro_f1 = ratio(2 * tp, size), ratio(2 * (total_tp + tp), total_size + size)
+            best = _first_best(len(pool.labels) / num_fixed * own_f1 + micro_f1)
+            thresholds[pool.labels] = cuts[best]
+            if not pool.helpers:  # A helper's entries count when its own turn comes.
+                total_tp, total_size = total_tp + tp[best], total_size + size[best]
+
+        # A few positives cannot justify predicting a label on most rows, whatever suits its pool.
+        for label in np.flatnonzero(validation.support < self.min_positives):
+            negatives = validation.negatives(label)
+            upper_quartile = negatives[len(negatives) * 3 // 4] if len(negatives) else 0
+            thresholds[label] = max(thresholds[label], upper_quartile)
+        return thresholds
+
+
+class AtPrecision(ThresholdRule):
+    """For each label, the most recall at a required precision on the validation rows.
+
+    A label that cannot reach the precision is never predicted.
+
+    Args:
+        precision: The share of a label's predictions that must be right.
+        min_positives: The validation positives that a label needs for a cut of its own. Labels with fewer
+            are pooled with others of similar training frequency, and reach the precision together.
+    """
+
+    def __init__(self, precision: float, min_positives: int = 10) -> None:
+        if not 0 < precision <= 1:
+            raise InputError(f"The required precision must be above 0 and at most 1, not {precision}.")
+        self.precision = precision
+        self.min_positives = _checked_min_positives(min_positives)
+
+    def fit(
+        self,
+        logits: np.ndarray,
+        targets: np.ndarray,
+        label_counts: np.ndarray,
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
+        validation = Validation(logits, targets, mask)
+        thresholds = np.full(len(validation.support), np.inf, dtype=np.float32)
+        for pool in pool_labels(label_counts, validation.support, self.min_positives):
+            evidence = validation.evidence(pool.labels + pool.helpers)
+            cuts = evidence.candidate_cuts()
+            precise = ratio(*evidence.counts(cuts)) >= self.precision
+            thresholds[pool.labels] = cuts[precise].min(initial=np.inf)
+        if num_silent := np.count_nonzero(thresholds == np.inf):
+            logger.warning(
+                f"{num_silent:,} of {len(thresholds):,} labels cannot reach a precision of {self.precision} "
+                "on the validation rows, and will never be predicted. Ask for less precision to keep them."
+            )
+        return thresholds
+
+
+def _checked_min_positives(min_positives: int) -> int:
+    if min_positives < 1:
+        raise InputError(f"The thresholds' min_positives must be at least 1, not {min_positives}.")
+    return min_positives
+
+
+def _first_best(quality: np.ndarray) -> int:
+    """The position of the highest cut among the best, with rounding error counted as a tie."""
+    return int(np.argmax(quality >= quality.max() - 1e-12))
+
+
+def _macro_f1_at(cuts: np.ndarray, validation: Validation) -> np.ndarray:
+    """Macro-F1 at each of the descending cuts, from the change that each score makes as it passes."""
+    changes = np.zeros(len(cuts) + 1)
+    ascending_cuts = np.ascontiguousarray(cuts[::-1])
+    labels = np.flatnonzero(validation.support)
+    for label in labels:
+        evidence = validation.evidence([label])
+        scores = np.unique(evidence.scores)
+        tp, predicted = evidence.counts(np.nextafter(scores, -np.inf))
+        f1 = 2 * tp / (predicted + len(evidence.positives))
+        first_cut_passed = len(cuts) - np.searchsorted(ascending_cuts, scores)
+        np.add.at(changes, first_cut_passed, -np.diff(f1, append=0))
+    return changes[:-1].cumsum() / max(len(labels), 1)
