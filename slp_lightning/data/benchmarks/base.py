@@ -1,0 +1,82 @@
+"""What the public data sets share: where they live, and the check against their published sizes."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slp_lightning.data.formats.rows import Rows, encode_labels
+from slp_lightning.data.module import MultiLabelDataModule
+from slp_lightning.errors import InputError
+from slp_lightning.storage import data_dir
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True, eq=False)
+class Benchmark(MultiLabelDataModule):
+    """A public data set with a fixed protocol."""
+
+    root: str | None = None
+    """The folder that holds the data sets. By default `SLP_DATA_DIR`, or the user's cache."""
+    download: bool = True
+    """Whether missing files are downloaded."""
+    allow_partial: bool = False
+    """Run on a copy whose sizes are not the published ones. The results are then marked as partial."""
+
+    def path(self, *parts: str) -> Path:
+        """A file or folder under the root."""
+        return (Path(self.root).expanduser() if self.root else data_dir()).joinpath(*parts)
+
+    def check_sizes(self, title: str, where: Path, sizes: Mapping[str, tuple[int, int]]) -> list[str]:
+        """The caveat that a partial copy gets, if it is allowed; nothing for a whole one.
+
+        Args:
+            sizes: For each thing counted, the number found and the number published.
+        """
+        differences = ", ".join(
+            f"{found:,} {what} instead of {published:,}"
+            for what, (found, published) in sizes.items()
+            if found != published
+        )
+        if not differences:
+            return []
+        problem = f"The copy of {title} in {where} has {differences}."
+        if any(found == 0 for found, _ in sizes.values()):
+            raise InputError(f"{problem} That is too little to run on: put the whole data set there.")
+        if not self.allow_partial:
+            raise InputError(
+                f"{problem} Put the whole data set there, or run on this copy with --data.allow_partial true."
+            )
+        caveat = f"Partial copy of {title}: {differences}. Results cannot be compared with published ones."
+        log.warning(caveat)
+        return [caveat]
+
+
+def text_rows(
+    ids: Sequence[str],
+    texts: Sequence[str],
+    labels_by_row: Sequence[Sequence[str]],
+    label_names: Sequence[str] | None = None,
+) -> Rows:
+    """Rows of text from three parallel lists."""
+    names, targets = encode_labels(labels_by_row, label_names)
+    return Rows(kind="text", inputs=list(texts), ids=list(ids), label_names=names, targets=targets)
+
+
+def named_groups(groups: Mapping[str, Sequence[str]], label_names: Sequence[str]) -> dict[str, list[int]]:
+    """The positions of the labels in groups that a paper gives by name."""
+    return {
+        group: [position for position, name in enumerate(label_names) if name in members]
+        for group, members in groups.items()
+    }
+
+
+def read_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines of a UTF-8 file that are not blank, each with its number."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path}: {error}. Replace it with the published file.") from error
+    # Not splitlines, which also breaks at characters that tweets and comments may hold.
+    return [(number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
