@@ -1,0 +1,151 @@
+"""Feature vectors as the encoder's output: imputed, scaled and one-hot coded."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.inputs import FeatureTable, Inputs
+from slp_lightning.models.encoders.base import InputStore, TableEncoder, TensorStore
+from slp_lightning.models.encoders.feature_columns import match_columns
+
+Scaling = Literal["standard", "min_max", "none"]
+MIN_MAX_EPSILON = 1e-5
+
+
+class SparseStore:
+    """Sparse rows, made dense one batch at a time."""
+
+    def __init__(self, rows: sparse.csr_array) -> None:
+        self.rows = rows
+
+    def take(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Tensor:
+        return torch.from_numpy(self.rows[indices].toarray())
+
+
+class FeatureEncoder(TableEncoder):
+    """Preprocesses a feature table, with statistics of the training rows. It has nothing to train.
+
+    A batch holds the training columns in their order: numbers unscaled, NaN where one is missing, and in a
+    nominal column the position of the value among the column's categories. The output holds each numeric
+    column as (x - offset) / scale, followed by one indicator for each category of each nominal column.
+
+    A missing number becomes the column's mean. A missing or unseen category sets no indicator. Columns of
+    only 0 and 1 are not scaled, and a constant column is only shifted.
+
+    Args:
+        scaling: `standard` gives mean 0 and variance 1, `min_max` is (x - min) / (max - min + 1e-5), and
+            `none` leaves the numbers alone.
+    """
+
+    numeric: Tensor
+    fill: Tensor
+    offset: Tensor
+    scale: Tensor
+    indicator_columns: Tensor
+    indicator_codes: Tensor
+
+    def __init__(self, scaling: Scaling = "standard") -> None:
+        super().__init__()
+        if scaling not in get_args(Scaling):
+            raise InputError(f"Unknown scaling {scaling!r}: choose from {some_of(get_args(Scaling))}.")
+        self.scaling = scaling
+
+    def setup(self, train_inputs: Inputs) -> None:
+        if not isinstance(train_inputs, FeatureTable):
+            raise InputError("FeatureEncoder trains on feature tables: choose a text or image encoder.")
+        names, categories = train_inputs.names, train_inputs.categories
+        numeric = [column for column, name in enumerate(names) if name not in categories]
+        values = match_columns(train_inputs, names, categories)
+        fill, offset, scale = _fit(values[:, numeric], self.scaling)
+        self.restore(
+            {
+                "columns": list(names),
+                "categories": {name: list(categories[name]) for name in names if name in categories},
+                "fill": fill.tolist(),
+                "offset": offset.tolist(),
+                "scale": scale.tolist(),
+            }
+        )
+
+    def assets(self) -> dict[str, Any]:
+        """The columns, each nominal column's categories, and `fill`, `offset` and `scale` of the others."""
+        return self._assets
+
+    def restore(self, assets: dict[str, Any]) -> None:
+        self._assets = assets
+        names: list[str] = assets["columns"]
+        categories: Mapping[str, list[str]] = assets["categories"]
+        indicators = [
+            (column, code)
+            for column, name in enumerate(names)
+            for code in range(len(categories.get(name, ())))
+        ]
+        positions = {
+            "numeric": [column for column, name in enumerate(names) if name not in categories],
+            "indicator_columns": [column for column, _ in indicators],
+            "indicator_codes": [code for _, code in indicators],
+        }
+        # Not in the state dict: the assets are the one record.
+        for name, values in positions.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
+        for name in ("fill", "offset", "scale"):
+            self.register_buffer(name, torch.tensor(assets[name], dtype=torch.float32), persistent=False)
+        self.out_features = len(self.numeric) + len(indicators)
+
+    def prepare(self, inputs: Inputs) -> InputStore:
+        """Accepts a `FeatureTable`, a 2-D array, a sparse matrix, a list of rows or a list of dicts."""
+        values = match_columns(inputs, self._assets["columns"], self._assets["categories"])
+        return SparseStore(values) if sparse.issparse(values) else TensorStore(torch.tensor(values))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        numbers = batch[:, self.numeric] if len(self.numeric) < batch.shape[1] else batch
+        numbers = (torch.where(numbers.isnan(), self.fill, numbers) - self.offset) / self.scale
+        if not len(self.indicator_columns):
+            return numbers
+        indicators = batch[:, self.indicator_columns] == self.indicator_codes
+        return torch.cat([numbers, indicators.to(numbers.dtype)], dim=1)
+
+
+def _fit(values: np.ndarray | sparse.csr_array, scaling: Scaling) -> tuple[np.ndarray, ...]:
+    """Each column's fill, offset and scale."""
+    mean, deviation, low, high, binary = _statistics(values)
+    offset, scale = {
+        "standard": (mean, deviation),
+        "min_max": (low, high - low + MIN_MAX_EPSILON),
+        "none": (np.zeros_like(mean), np.ones_like(mean)),
+    }[scaling]
+    # Dividing a constant column by a tiny number would blow up any other value that a later file holds.
+    scale = np.where(binary | (low == high), 1.0, scale)
+    return mean, np.where(binary, 0.0, offset), scale
+
+
+def _statistics(values: np.ndarray | sparse.csr_array) -> tuple[np.ndarray, ...]:
+    """Each column's mean, standard deviation, least and greatest known value, and whether all are 0 or 1."""
+    num_rows, num_columns = values.shape
+    if num_columns == 0:
+        return (np.zeros(0),) * 4 + (np.zeros(0, dtype=bool),)
+    if isinstance(values, np.ndarray):
+        known = ~np.isnan(values)
+        count = np.maximum(known.sum(axis=0), 1)
+        mean = np.sum(values, axis=0, where=known, dtype=np.float64) / count
+        squares = np.sum(np.square(values - mean.astype(np.float32)), axis=0, where=known, dtype=np.float64)
+        low, high = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+        binary = ((values == 0) | (values == 1) | ~known).all(axis=0)
+    else:
+        known = ~np.isnan(values.data)
+        columns, stored = values.indices[known], values.data[known].astype(np.float64)
+        zeros = num_rows - np.bincount(values.indices, minlength=num_columns)
+        count = np.maximum(zeros + np.bincount(columns, minlength=num_columns), 1)
+        mean = np.bincount(columns, stored, num_columns) / count
+        squares = np.bincount(columns, np.square(stored - mean[columns]), num_columns) + zeros * mean**2
+        low, high = (np.where(zeros > 0, 0.0, np.nan) for _ in range(2))
+        np.fmin.at(low, columns, stored)
+        np.fmax.at(high, columns, stored)
+        binary = np.bincount(columns[(stored != 0) & (stored != 1)], minlength=num_columns) == 0
+    low, high = (np.nan_to_num(bound).astype(np.float64) for bound in (low, high))
+    return mean, np.sqrt(squares / count), low, high, binary
