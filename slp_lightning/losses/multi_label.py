@@ -1,0 +1,125 @@
+"""The loss that joins a base loss, a weighting and a perturbation."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor, nn
+
+from slp_lightning.errors import InputError
+from slp_lightning.losses.bce import BCE
+from slp_lightning.losses.checks import check_choice, checked_batch, number
+from slp_lightning.losses.labels import LabelMatrix, TrainingLabels
+from slp_lightning.losses.parts import BaseLoss, LossPart, Perturbation, RankingLoss, Weighting
+
+Reduction = Literal["mean", "sum_labels", "sum"]
+
+
+class MultiLabelLoss(nn.Module):
+    """scale x reduction(weighting x base(perturbation(logits), targets)). With no arguments, plain BCE.
+
+    Args:
+        base: The loss of one logit against one target; BCE if left out.
+        weighting: A factor on each entry's loss.
+        perturbation: A change to the logits, in training only.
+        scale: A factor on the whole loss.
+        reduction: `mean` averages the known entries, `sum_labels` sums over labels and averages over rows,
+            and `sum` adds everything up.
+    """
+
+    def __init__(
+        self,
+        base: BaseLoss | None = None,
+        weighting: Weighting | None = None,
+        perturbation: Perturbation | None = None,
+        scale: float = 1.0,
+        reduction: Reduction = "mean",
+    ) -> None:
+        super().__init__()
+        _check_slots(base, weighting, perturbation)
+        check_choice(self, "reduction", reduction, get_args(Reduction))
+        self.base = BCE() if base is None else base
+        self.weighting = weighting
+        self.perturbation = perturbation
+        self.scale = number(self, "scale", scale, above=0)
+        self.reduction = reduction
+        self.num_labels: int | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is `MultiLabelLoss()`: BCE, with no other part, scale or reduction."""
+        alone = self.weighting is None and self.perturbation is None
+        return type(self.base) is BCE and alone and self.scale == 1 and self.reduction == "mean"
+
+    def setup(self, train_targets: LabelMatrix, unknown: LabelMatrix | None = None) -> None:
+        """Give the parts the training labels. Running statistics and learned parameters start afresh.
+
+        Args:
+            train_targets: N x C zeros and ones, dense or SciPy sparse.
+            unknown: N x C, true where a target is not known.
+        """
+        labels = TrainingLabels(train_targets, unknown)
+        for part in (self.base, self.weighting, self.perturbation):
+            if part is not None:
+                part.setup(labels)
+        self.num_labels = labels.num_labels
+
+    def forward(self, logits: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The batch's loss: a float32 scalar, or float64 if the logits are.
+
+        Args:
+            logits: B x C.
+            targets: B x C zeros and ones, of any type.
+            mask: B x C, true where the target is known. Other entries add no loss and get no gradient.
+        """
+        perturbation = self.perturbation if self.training else None
+        if self.num_labels is None:
+            for part in (self.base, self.weighting, perturbation):
+                if part is not None and part.needs_setup:
+                    raise part.not_set_up()
+        logits, targets, mask = checked_batch(logits, targets, mask, self.num_labels)
+
+        with _without_autocast(logits.device.type):
+            if isinstance(self.base, RankingLoss):
+                rows = len(logits) if self.reduction == "sum" else 1
+                return self.base(logits, targets, mask) * (self.scale * rows)
+            if perturbation is None:
+                losses = self.base(logits, targets)
+            else:
+                losses = perturbation(self.base, logits, targets)
+            if self.weighting is not None:
+                losses = losses * self.weighting(targets)
+            return self._reduce(losses, mask)
+
+    def _reduce(self, losses: Tensor, mask: Tensor | None) -> Tensor:
+        if mask is not None:
+            losses = losses * mask
+            if self.reduction == "mean":
+                return losses.sum() * self.scale / mask.sum().clamp(min=1)
+        count = {"mean": losses.numel(), "sum_labels": len(losses), "sum": 1}[self.reduction]
+        return losses.sum() * (self.scale / max(count, 1))
+
+
+def _check_slots(base: LossPart | None, weighting: LossPart | None, perturbation: LossPart | None) -> None:
+    slots = [
+        ("base", base, BaseLoss, "Focal()"),
+        ("weighting", weighting, Weighting, "Rebalanced()"),
+        ("perturbation", perturbation, Perturbation, "SLP()"),
+    ]
+    for slot, part, kind, example in slots:
+        if part is not None and not isinstance(part, kind):
+            raise InputError(
+                f"MultiLabelLoss got {slot}={part!r}: give an instance of {kind.__name__}, such as {example}."
+            )
+    extra = perturbation or weighting
+    if isinstance(base, RankingLoss) and extra is not None:
+        raise InputError(
+            f"{type(extra).__name__} acts on each entry's own loss, and {type(base).__name__} has none: it "
+            "ranks entries against each other. Use it alone, or choose BCE, Focal or ASL as the base."
+        )
+
+
+def _without_autocast(device_type: str) -> AbstractContextManager[object]:
+    if device_type != "meta" and torch.is_autocast_enabled(device_type):
+        return torch.autocast(device_type, enabled=False)
+    return nullcontext()

@@ -1,0 +1,251 @@
+"""SLP as a part of a loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import get_args
+
+import torch
+from torch import Tensor
+from torch.nn.functional import leaky_relu_
+
+from slp_lightning.errors import InputError
+from slp_lightning.losses.checks import check_choice, checked_batch, number
+from slp_lightning.losses.labels import TrainingLabels
+from slp_lightning.losses.parts import BaseLoss, Perturbation
+from slp_lightning.losses.slp import solver as solvers
+from slp_lightning.losses.slp.cells import POSITIVES, Cells, as_matrix
+from slp_lightning.losses.slp.coefficients import Characteristic, Coefficients, mixes
+from slp_lightning.losses.slp.pairs import Pairs, should_pad
+from slp_lightning.losses.slp.solver import Solver
+from slp_lightning.losses.slp.statistics import BatchCells, scaled
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What the last update found. The matrices are U x C, for the lines in `pairs`."""
+
+    targets: Tensor
+    pairs: Pairs
+    eta: Tensor
+    active: Tensor
+    hardness: Tensor
+    shifts: Tensor
+
+
+class SLP(Perturbation):
+    """Subclass-wise logit perturbation (Zhu, Wu and Su 2024). The defaults are the method as published.
+
+    In each label's binary task, the positives and the negatives that have each other label are *cells*, and
+    each gets its own shift in training. Rare, high-variance and often co-occurring cells are made harder,
+    and the rest easier. Call `update` on each batch before the loss.
+
+    The matrix properties are C x C, with a row for each task and the positives on the diagonal. They are
+    built when asked for, and are 0 in cells that the training set leaves empty.
+
+    Args:
+        delta_eps: The strength: the bounds are proportional to it, and 0 turns SLP off.
+        v: Left out, cells above the mean coefficient get harder: SLP(M). From 0 to 5, the threshold lies v
+            fifths of the way from the highest coefficient to the lowest: SLP(V).
+        solver: `pgd` is the paper's algorithm. `fixed` follows the same path in `steps` steps, and is
+            faster. `bound` shifts each cell by its whole bound.
+        alpha: The weight of proportion in a negative cell's coefficient.
+        beta: The share of the remaining weight that goes to variance rather than co-occurrence.
+        floor: Lower coefficients are raised to this, so that their logarithm is finite.
+        relax: A factor on the bounds of the cells that get easier; with 0, none does.
+        log_proportion: Use the logarithm of the proportion, so that the rarest cells do not flatten the rest.
+        step: The step size of `pgd`.
+        steps: The number of steps of `fixed`.
+        characteristics: What the coefficients are made of. Leave some out for an ablation.
+        unbiased_variance: Count a batch with m rows in a cell as m - 1. The paper counts m, which
+            understates the variance of rare cells.
+    """
+
+    def __init__(
+        self,
+        delta_eps: float = 3.0,
+        v: float | None = None,
+        solver: Solver = "pgd",
+        alpha: float = 1 / 3,
+        beta: float = 0.5,
+        floor: float = 0.01,
+        relax: float = 1.0,
+        log_proportion: bool = False,
+        step: float = 0.1,
+        steps: int = 8,
+        characteristics: Sequence[Characteristic] = ("proportion", "variance", "cooccurrence"),
+        unbiased_variance: bool = False,
+    ) -> None:
+        super().__init__()
+        check_choice(self, "solver", solver, get_args(Solver))
+        self.characteristics = tuple(
+            [characteristics] if isinstance(characteristics, str) else characteristics
+        )
+        for name in self.characteristics:
+            check_choice(self, "characteristics", name, get_args(Characteristic))
+        if not isinstance(steps, int) or steps < 1:
+            raise InputError(f"SLP got steps={steps!r}: give a whole number that is at least 1.")
+        self.delta_eps = number(self, "delta_eps", delta_eps, at_least=0)
+        self.v = None if v is None else number(self, "v", v, at_least=0, at_most=5)
+        self.solver = solver
+        self.alpha = number(self, "alpha", alpha, at_least=0, at_most=1)
+        self.beta = number(self, "beta", beta, at_least=0, at_most=1)
+        self.floor = number(self, "floor", floor, above=0, below=1)
+        self.relax = number(self, "relax", relax, at_least=0)
+        self.log_proportion = log_proportion
+        self.step = number(self, "step", step, above=0)
+        self.steps = steps
+        self.unbiased_variance = unbiased_variance
+
+        self._mixes = mixes(self.alpha, self.beta, self.characteristics)
+        if not any(self._mixes[0]):
+            raise InputError(
+                f"SLP got characteristics={list(self.characteristics)} with alpha={alpha:g} and "
+                f"beta={beta:g}, which leaves nothing with a weight: keep a characteristic that has one."
+            )
+        self.coefficients: Coefficients | None = None
+        self._last: _Step | None = None
+        self._fresh = False
+
+    def setup(self, labels: TrainingLabels) -> None:
+        self.coefficients, self._last, self._fresh = None, None, False
+        self._cells = Cells(labels, self.log_proportion)
+        self.coefficients = Coefficients(self._cells, self._mixes, self.unbiased_variance, self._placement)
+
+    @torch.no_grad()
+    def update(self, logits: Tensor, targets: Tensor, mask: Tensor | None = None) -> None:
+        """Add a batch to the statistics, and find its shifts for the next call of the loss.
+
+        The arguments are those of the loss. In evaluation mode this does nothing.
+        """
+        if not self.training:
+            return
+        coefficients = self._set_up()
+        logits, targets, mask = checked_batch(logits, targets, mask, self._cells.num_labels)
+        if not len(logits):
+            raise InputError("SLP.update got a batch with no rows: give at least one.")
+        logits, targets = logits.to(self._placement.dtype), targets.to(self._placement.dtype)
+
+        pairs = Pairs(targets, padded=should_pad(targets))
+        batch = BatchCells(pairs, logits, targets, mask)
+        cof, live, eta = coefficients.add(batch, self.v)
+        active = batch.sizes.sign().mul_(live)
+        hardness = self._hardness(cof, eta).mul_(active)
+        shifts = self._solve(batch, hardness)
+        shifts[POSITIVES].neg_()
+        self._last, self._fresh = _Step(targets, pairs, eta, active, hardness, shifts), True
+
+    def forward(self, base: BaseLoss, logits: Tensor, targets: Tensor) -> Tensor:
+        if self._last is None or not self._fresh or not _same_batch(self._last.targets, targets):
+            raise InputError(
+                "SLP has no shifts for this batch: call slp.update(logits, targets, mask) before each "
+                "training call of the loss, with the same arguments. To validate, call loss.eval() first."
+            )
+        self._fresh = False
+        pairs = self._last.pairs
+        shifted = pairs.from_rows(logits) + pairs.from_cells(self._last.shifts)
+        losses = base(shifted, pairs.targets.to(shifted.dtype))
+        return pairs.sum_by_row(losses * (pairs.members * pairs.shares))
+
+    def summary(self) -> dict[str, Tensor]:
+        """Scalars about the live cells that had rows in the last batch, for logging; empty before the first.
+
+        `eta` is the threshold, `harder_share` the share of cells above it, and `positive_shift` and
+        `negative_shift` the mean shift of the positive and of the negative cells.
+        """
+        if self._last is None:
+            return {}
+        shifts, active = self._last.shifts.sum(1), self._last.active.sum(1)
+        return {
+            "eta": self._last.eta,
+            "harder_share": (self._last.hardness > 0).sum() / active.sum().clamp(min=1),
+            "positive_shift": shifts[POSITIVES] / active[POSITIVES].clamp(min=1),
+            "negative_shift": shifts[:POSITIVES].sum() / active[:POSITIVES].sum().clamp(min=1),
+        }
+
+    @property
+    def cof(self) -> Tensor:
+        """The coefficients, from 0 to 1: the weighted sum of the three scaled characteristics."""
+        return as_matrix(self._set_up().table())
+
+    @property
+    def eta(self) -> Tensor:
+        """The threshold, a scalar: cells with a higher coefficient are made harder."""
+        return self._set_up().eta(self.v)
+
+    @property
+    def hardness(self) -> Tensor:
+        """h = delta_eps log(cof / eta): above 0 where a cell is made harder, below 0 where easier."""
+        return self._hardness(self.cof, self.eta).mul_(self.live)
+
+    @property
+    def bounds(self) -> Tensor:
+        """The paper's signed bounds: -h on the diagonal and h off it. A shift lies between 0 and these."""
+        bounds = self.hardness
+        bounds.diagonal().neg_()
+        return bounds
+
+    @property
+    def shifts(self) -> Tensor:
+        """What the last update added to each cell's logits; 0 for cells with no row in that batch."""
+        table = torch.zeros_like(self._set_up().fixed)
+        if self._last is not None:
+            table[self._last.pairs.lines.to(table.device)] = self._last.shifts.to(table)
+        return as_matrix(table)
+
+    @property
+    def live(self) -> Tensor:
+        """True for the cells that have a coefficient."""
+        return as_matrix(self._set_up().live())
+
+    @property
+    def variance(self) -> Tensor:
+        """The running variance of each task's logit over each cell's rows."""
+        return as_matrix(self._set_up().variance.values)
+
+    @property
+    def scaled_variance(self) -> Tensor:
+        """The variance, scaled to [0, 1]."""
+        variance = self._set_up().variance
+        return as_matrix(scaled(variance.values, variance.scaling()).clamp_(min=0))
+
+    @property
+    def scaled_proportion(self) -> Tensor:
+        """The task's negatives over the cell's size, or the logarithm of that, scaled to [0, 1]."""
+        table = torch.zeros_like(self._set_up().fixed)
+        for block in chain(self._cells.negatives(), [self._cells.positives()]):
+            table[block.lines] = torch.from_numpy(block.proportion)
+        return as_matrix(table)
+
+    @property
+    def scaled_cooccurrence(self) -> Tensor:
+        """The share of the column label's rows that also have the row's label, scaled to [0, 1]."""
+        table = torch.zeros_like(self._set_up().fixed)
+        for block in self._cells.negatives():
+            table[block.lines] = torch.from_numpy(block.cooccurrence)
+        return as_matrix(table)
+
+    def _set_up(self) -> Coefficients:
+        if self.coefficients is None:
+            raise self.not_set_up()
+        return self.coefficients
+
+    def _hardness(self, cof: Tensor, eta: Tensor) -> Tensor:
+        hardness = cof.clamp(min=self.floor).div_(eta.clamp(min=self.floor)).log_().mul_(self.delta_eps)
+        return hardness if self.relax == 1 else leaky_relu_(hardness, self.relax)
+
+    def _solve(self, batch: BatchCells, hardness: Tensor) -> Tensor:
+        match self.solver:
+            case "pgd":
+                return solvers.pgd(batch, hardness, self.step)
+            case "fixed":
+                return solvers.fixed(batch, hardness, self.steps)
+            case "bound":
+                return solvers.bound(hardness)
+
+
+def _same_batch(seen: Tensor, targets: Tensor) -> bool:
+    # Comparing values would make an accelerator wait, so there the shape has to do.
+    if targets.is_cpu and not torch.compiler.is_compiling():
+        return torch.equal(seen, targets)
+    return seen.shape == targets.shape
