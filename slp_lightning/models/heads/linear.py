@@ -1,7 +1,6 @@
 """Heads that end in one linear layer, and leave the whole objective to the task's loss."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import ClassVar
 
 import torch
@@ -11,12 +10,7 @@ from torch.nn import functional as F
 
 from slp_lightning.models.heads.base import Head
 from slp_lightning.models.heads.checks import require_dropout, require_positive
-
-
-def prior_log_odds(train_targets: sparse.csr_array) -> Tensor:
-    """Each label's log-odds in the training rows. Half a row on either side keeps them finite."""
-    label_counts = torch.as_tensor(train_targets.count_nonzero(axis=0), dtype=torch.float64)
-    return ((label_counts + 0.5) / (train_targets.shape[0] - label_counts + 0.5)).log().float()
+from slp_lightning.models.heads.layers import AnyBatchNorm, prior_log_odds, relu_stack
 
 
 class LinearHead(Head):
@@ -71,9 +65,7 @@ class MLPHead(Head):
 
     def build(self, in_features: int, num_labels: int) -> None:
         widths = [in_features, *self.hidden]
-        self.layers = nn.Sequential()
-        for fan_in, fan_out in pairwise(widths):
-            self.layers.extend([nn.Linear(fan_in, fan_out), nn.ReLU(), nn.Dropout(self.dropout)])
+        self.layers = relu_stack(widths, self.dropout, nn.Linear)
         self.output = nn.Linear(widths[-1], num_labels)
 
     @torch.no_grad()
@@ -111,14 +103,3 @@ class NeckHead(Head):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.output(F.dropout(self.norm(self.neck(features)), self.dropout, self.training))
-
-
-class AnyBatchNorm(nn.BatchNorm1d):
-    """Batch norm that uses its running statistics on a single row, which has no variance of its own."""
-
-    def forward(self, rows: Tensor) -> Tensor:
-        if self.training and len(rows) == 1:
-            return F.batch_norm(
-                rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
-            )
-        return super().forward(rows)

@@ -1,0 +1,106 @@
+"""LLSF: sparse label-specific features (Huang, Li, Huang and Wu, ICDM 2015). See docs/dela.md."""
+
+import logging
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from slp_lightning.models.heads.base import DirectHead
+from slp_lightning.models.heads.checks import require_non_negative, require_positive
+from slp_lightning.models.heads.layers import full_precision
+
+logger = logging.getLogger(__name__)
+
+
+class LLSF(DirectHead):
+    """Sparse least squares on rows of unit length, where unrelated labels are kept from sharing features.
+
+    A label's features are the nonzero entries in its column of `weight`. The method's scores are not
+    probabilities: the logit is 4 (score - 0.5), so that its sigmoid follows the score around the threshold.
+
+    Args:
+        alpha: The weight of the penalty on features that unrelated labels share.
+        beta: The weight of the L1 penalty.
+        gamma: The ridge penalty of the starting point.
+        max_iterations: The most steps of accelerated proximal gradient.
+        tolerance: Stop once the monitored objective changes by no more than this.
+    """
+
+    weight: Tensor
+
+    def __init__(
+        self,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        gamma: float = 0.01,
+        max_iterations: int = 50,
+        tolerance: float = 1e-4,
+    ) -> None:
+        super().__init__()
+        require_non_negative(alpha=alpha, beta=beta, tolerance=tolerance)
+        require_positive(gamma=gamma, max_iterations=max_iterations)
+        self.alpha = alpha
+        self.beta = beta
+        self.gamma = gamma
+        self.max_iterations = max_iterations
+        self.tolerance = tolerance
+
+    def build(self, in_features: int, num_labels: int) -> None:
+        self.register_buffer("weight", torch.zeros(in_features, num_labels))
+
+    def fit(self, features: np.ndarray, targets: np.ndarray, mask: np.ndarray | None) -> None:
+        rows = features.astype(np.float64)
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+        known = np.ones_like(targets) if mask is None else mask
+        self.weight.copy_(torch.from_numpy(self._solve(rows, (targets & known).astype(np.float64), known)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            rows = F.normalize(full_precision(features), dim=1)
+            return 4 * (rows @ self.weight.to(rows.dtype) - 0.5)
+
+    def _solve(self, rows: np.ndarray, targets: np.ndarray, known: np.ndarray) -> np.ndarray:
+        directions = targets + np.finfo(np.float64).eps  # gives a label with no positives a direction
+        directions /= np.linalg.norm(directions, axis=0)
+        coupling = self.alpha * (1 - directions.T @ directions)
+        weight, gram_norm = _ridge(rows, targets, self.gamma)
+        lipschitz = max(math.sqrt(2) * math.hypot(gram_norm, _spectral_norm(coupling)), 1e-12)
+
+        previous, pace, previous_pace, previous_value = weight, 1.0, 1.0, math.inf
+        for _ in range(self.max_iterations):
+            ahead = weight + (previous_pace - 1) / pace * (weight - previous)
+            gradient = rows.T @ (known * (rows @ ahead - targets)) + ahead @ coupling
+            stepped = ahead - gradient / lipschitz
+            previous, weight = (
+                weight,
+                np.sign(stepped) * (np.abs(stepped) - self.beta / lipschitz).clip(min=0),
+            )
+            previous_pace, pace = pace, (1 + math.sqrt(1 + 4 * pace**2)) / 2
+
+            error = np.square(known * (rows @ weight - targets)).sum()
+            value = error + (weight @ coupling * weight).sum() + self.beta * np.count_nonzero(weight)
+            if value < 0:
+                logger.warning(
+                    "LLSF stopped early because its objective fell below 0, a sign that it has no minimum "
+                    "with alpha = %g. Lower alpha.",
+                    self.alpha,
+                )
+            if value <= 0 or abs(value - previous_value) <= self.tolerance:
+                break
+            previous_value = value
+        return weight
+
+
+def _ridge(rows: np.ndarray, targets: np.ndarray, penalty: float) -> tuple[np.ndarray, float]:
+    """The ridge solution and the spectral norm of the Gram matrix, through the smaller of the two such."""
+    wide = rows.shape[1] > rows.shape[0]
+    gram = rows @ rows.T if wide else rows.T @ rows
+    solution = np.linalg.solve(gram + penalty * np.eye(len(gram)), targets if wide else rows.T @ targets)
+    return rows.T @ solution if wide else solution, _spectral_norm(gram)
+
+
+def _spectral_norm(symmetric: np.ndarray) -> float:
+    return float(np.abs(np.linalg.eigvalsh(symmetric)).max())

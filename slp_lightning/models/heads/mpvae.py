@@ -1,0 +1,120 @@
+"""MPVAE: the multivariate probit variational autoencoder (Bai, Kong and Gomes, IJCAI 2020). See docs/dela.md."""
+
+import math
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from slp_lightning.models.heads.base import Head, TrainingPass
+from slp_lightning.models.heads.checks import require_dropout, require_non_negative, require_positive
+from slp_lightning.models.heads.chunks import map_rows
+from slp_lightning.models.heads.gaussian import GaussianEncoder
+from slp_lightning.models.heads.layers import (
+    full_precision,
+    glorot_linear,
+    known_sides,
+    pair_loss,
+    relu_stack,
+)
+
+
+class MPVAE(Head):
+    """Aligns a Gaussian code of the features with one of the labels; both feed a probit with correlated noise.
+
+    Args:
+        latent_size: The number of latent coordinates.
+        likelihood_weight: The weight of the negative log-likelihood.
+        ranking_weight: The weight of the pairwise ranking loss.
+        kl_weight: The weight of the divergence between the two codes.
+        weight_penalty: The L2 penalty on the layers' weights, which spares biases and the covariance.
+        draws: The number of Monte Carlo draws of the probit's noise for each training row.
+        dropout: The share of each of the encoders' hidden layers to drop in training.
+    """
+
+    replaces_loss: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        latent_size: int = 50,
+        likelihood_weight: float = 0.5,
+        ranking_weight: float = 10.0,
+        kl_weight: float = 1.1,
+        weight_penalty: float = 1e-5,
+        draws: int = 100,
+        dropout: float = 0.5,
+    ) -> None:
+        super().__init__()
+        require_positive(latent_size=latent_size, draws=draws)
+        require_non_negative(
+            likelihood_weight=likelihood_weight,
+            ranking_weight=ranking_weight,
+            kl_weight=kl_weight,
+            weight_penalty=weight_penalty,
+        )
+        require_dropout(dropout)
+        self.latent_size = latent_size
+        self.likelihood_weight = likelihood_weight
+        self.ranking_weight = ranking_weight
+        self.kl_weight = kl_weight
+        self.weight_penalty = weight_penalty
+        self.draws = draws
+        self.dropout = dropout
+
+    def build(self, in_features: int, num_labels: int) -> None:
+        feature_trunk = relu_stack([in_features, 256, 512, 256], self.dropout, glorot_linear)
+        label_trunk = relu_stack([in_features + num_labels, 512, 256], self.dropout, glorot_linear)
+        self.feature_encoder = GaussianEncoder(feature_trunk, 256, self.latent_size, glorot_linear)
+        self.label_encoder = GaussianEncoder(label_trunk, 256, self.latent_size, glorot_linear)
+        self.decoder = relu_stack([in_features + self.latent_size, 256, 512], linear=glorot_linear)
+        self.feature_output = glorot_linear(512, num_labels)
+        self.label_output = glorot_linear(512, num_labels)
+        self.covariance_factor = nn.Parameter(nn.init.xavier_uniform_(torch.empty(num_labels, num_labels)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._logits(
+            self._decode(features, self.feature_encoder.centre(features), self.feature_output)
+        )
+
+    def training_pass(self, features: Tensor, targets: Tensor, mask: Tensor | None) -> TrainingPass:
+        positives, negatives = known_sides(targets, mask)
+        feature_code = self.feature_encoder(features)
+        label_code = self.label_encoder(torch.cat([features, positives.to(features.dtype)], dim=1))
+        noise = torch.randn_like(feature_code.mean)
+        from_features = self._decode(features, feature_code.sample(noise), self.feature_output)
+        from_labels = self._decode(features, label_code.sample(noise), self.label_output)
+
+        branches = torch.stack([from_features, from_labels], dim=1)
+        floats_per_row = 2 * self.draws * targets.shape[1]
+        terms = map_rows(self._probit_terms, branches, positives, negatives, floats_per_row=floats_per_row)
+        nll, ranking = terms.mean(0)
+        kl = label_code.kl(feature_code, eps=1e-6).mean()
+        weights = (layer.weight for layer in self.modules() if isinstance(layer, nn.Linear))
+        squares = sum(full_precision(weight).square().sum() for weight in weights)
+        objective = self.likelihood_weight * nll + self.ranking_weight * ranking + self.kl_weight * kl
+        logs = {"mpvae/nll": nll.detach(), "mpvae/ranking": ranking.detach(), "mpvae/kl": kl.detach()}
+        return TrainingPass(
+            self._logits(from_features).detach(), objective + self.weight_penalty / 2 * squares, logs
+        )
+
+    def _decode(self, features: Tensor, latent: Tensor, output: nn.Linear) -> Tensor:
+        return full_precision(output(self.decoder(torch.cat([features, latent.to(features.dtype)], dim=1))))
+
+    def _probit_terms(self, branches: Tensor, positives: Tensor, negatives: Tensor) -> Tensor:
+        """Rows x 2: the negative log-likelihood and the ranking loss, each summed over the two branches."""
+        num_rows, num_labels = positives.shape
+        noise = self.covariance_factor.new_empty(num_rows, 1, self.draws, num_labels).normal_()
+        shifted = branches[:, :, None] + noise @ self.covariance_factor.T  # rows x branches x draws x labels
+        probs = 0.5 + (1 - 1e-6) / 2 * torch.erf(shifted * math.sqrt(0.5))
+        positives, negatives = positives[:, None, None], negatives[:, None, None]
+        # The probability of what was seen: probs for a positive, 1 - probs for a negative, 1 for an unknown.
+        likelihoods = torch.addcmul(1 - positives, probs, positives - negatives)
+        nll = math.log(self.draws) - likelihoods.log().sum(3).logsumexp(2)
+        ranking = pair_loss(probs, positives, negatives).mean(2) / 5
+        return torch.stack([nll.sum(1), ranking.sum(1)], dim=1)
+
+    def _logits(self, outputs: Tensor) -> Tensor:
+        """The log-odds of the probit's mean over its noise, which is the normal CDF of `standardised`."""
+        standardised = outputs * (1 + self.covariance_factor.square().sum(1)).rsqrt()
+        # The sigmoid of this cubic is within 0.0002 of that CDF. Unlike the CDF, it never saturates into ties.
+        return standardised * (1.5976 + 0.070566 * standardised.square())

@@ -1,0 +1,114 @@
+"""PACA: probabilistic label-specific features (Hang, Zhang and others, AAAI 2022). See docs/dela.md."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from slp_lightning.errors import InputError
+from slp_lightning.models.heads.base import Head, TrainingPass
+from slp_lightning.models.heads.checks import require_dropout, require_non_negative
+from slp_lightning.models.heads.chunks import map_rows
+from slp_lightning.models.heads.gaussian import GaussianEncoder
+from slp_lightning.models.heads.layers import full_precision, known_sides, relu_stack
+from slp_lightning.models.heads.paca_flow import COMPONENTS, UNITS, LabelFlow
+
+
+class PACA(Head):
+    """Gives each label a positive and a negative density over a latent space. The logit is their log-ratio.
+
+    The method's objective needs a loss with `reduction: sum_labels`, whose `scale` is the paper's alpha.
+
+    Args:
+        latent_size: The number of latent coordinates, from 2 to 256.
+        gamma: The weight of the term that ties the features' code to a code of the labels.
+        dropout: The share of each of the encoders' hidden layers to drop in training.
+        reconstruction: How the features are reconstructed: `binary` by cross-entropy, `unit` (values from 0
+            to 1) by the squared error of a sigmoid, `real` by the plain squared error. `auto` takes the first
+            that suits all the features seen so far.
+    """
+
+    all_binary: Tensor
+    all_unit: Tensor
+
+    def __init__(
+        self,
+        latent_size: int = 50,
+        gamma: float = 10.0,
+        dropout: float = 0.1,
+        reconstruction: Literal["auto", "binary", "unit", "real"] = "auto",
+    ) -> None:
+        super().__init__()
+        if not 2 <= latent_size <= UNITS:
+            raise InputError(f"PACA's latent_size must be from 2 to {UNITS}, but is {latent_size}.")
+        if reconstruction not in ("auto", "binary", "unit", "real"):
+            raise InputError(
+                f"PACA's reconstruction must be auto, binary, unit or real, not {reconstruction!r}."
+            )
+        require_non_negative(gamma=gamma)
+        require_dropout(dropout)
+        self.latent_size = latent_size
+        self.gamma = gamma
+        self.dropout = dropout
+        self.reconstruction = reconstruction
+
+    def build(self, in_features: int, num_labels: int) -> None:
+        size = self.latent_size
+        self.feature_encoder = GaussianEncoder(
+            relu_stack([in_features, 256, 512, 256], self.dropout), 256, size
+        )
+        self.label_encoder = GaussianEncoder(relu_stack([num_labels, 512, 256], self.dropout), 256, size)
+        self.mixer = relu_stack([in_features + size, 256, 256]).append(nn.Linear(256, size))
+        self.feature_decoder = relu_stack([size, 256, 512, 256]).append(nn.Linear(256, in_features))
+        self.label_decoder = relu_stack([size, 256, 512]).append(nn.Linear(512, num_labels))
+        self.positive = LabelFlow(size, num_labels)
+        self.negative = LabelFlow(size, num_labels)
+        self.register_buffer("all_binary", torch.tensor(True))
+        self.register_buffer("all_unit", torch.tensor(True))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._logits(self._mix(features, self.feature_encoder.centre(features)))
+
+    def training_pass(self, features: Tensor, targets: Tensor, mask: Tensor | None) -> TrainingPass:
+        positives, negatives = known_sides(targets, mask)
+        feature_code = self.feature_encoder(features)
+        label_code = self.label_encoder(positives.to(features.dtype))
+        latent = self._mix(features, feature_code.sample(torch.randn_like(feature_code.mean)))
+        label_latent = label_code.sample(torch.randn_like(label_code.mean)).to(features.dtype)
+
+        # Detached, or a trainable encoder would learn to make its features trivial to reconstruct.
+        feature_error = self._feature_error(self.feature_decoder(latent), features.detach()) / len(features)
+        label_logits = full_precision(self.label_decoder(label_latent))
+        label_error = F.binary_cross_entropy_with_logits(
+            label_logits, positives, weight=positives + negatives, reduction="sum"
+        ) / len(features)
+        kl = feature_code.kl(label_code, eps=1e-8).mean()
+        logs = {
+            "paca/feature_error": feature_error.detach(),
+            "paca/label_error": label_error.detach(),
+            "paca/kl": kl.detach(),
+        }
+        return TrainingPass(self._logits(latent), feature_error + self.gamma * (kl + label_error), logs)
+
+    def _mix(self, features: Tensor, code: Tensor) -> Tensor:
+        return self.mixer(torch.cat([features, code.to(features.dtype)], dim=1))
+
+    def _logits(self, latent: Tensor) -> Tensor:
+        floats_per_row = self.positive.label_shift.numel() * COMPONENTS
+        return map_rows(self._log_ratio, latent, floats_per_row=floats_per_row)
+
+    def _log_ratio(self, latent: Tensor) -> Tensor:
+        return self.positive(latent) - self.negative(latent)
+
+    def _feature_error(self, outputs: Tensor, features: Tensor) -> Tensor:
+        outputs, features = full_precision(outputs), full_precision(features)
+        kind = self._narrowest_kind(features) if self.reconstruction == "auto" else self.reconstruction
+        if kind == "binary":
+            return F.binary_cross_entropy_with_logits(outputs, features, reduction="sum")
+        return F.mse_loss(outputs.sigmoid() if kind == "unit" else outputs, features, reduction="sum")
+
+    def _narrowest_kind(self, features: Tensor) -> str:
+        self.all_binary &= ((features == 0) | (features == 1)).all()
+        self.all_unit &= ((features - 0.5).abs() <= 0.5001).all()  # scaling may round past 0 or 1
+        return "binary" if self.all_binary else "unit" if self.all_unit else "real"
