@@ -1,10 +1,13 @@
 """The checks and conventions that every function of score and target matrices starts from."""
 
 import logging
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 logger = logging.getLogger(__name__)
+
+Scopes = dict[str, slice | np.ndarray]
 
 
 def prepare(
@@ -41,14 +44,10 @@ def prepare(
     return logits, targets
 
 
-def decide(logits: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
-    """Which labels are predicted: those whose logit is above their cut, or above 0 with no cuts."""
-    if thresholds is None:
-        return logits > 0
-    cuts = np.asarray(thresholds)
-    if cuts.shape != logits.shape[1:] or np.isnan(cuts).any():
-        raise ValueError(f"thresholds must be {logits.shape[1]} cuts, one for each label and none NaN.")
-    return logits > cuts
+def label_scopes(groups: Mapping[str, Sequence[int]] | None) -> Scopes:
+    """The labels behind each prefix of a metric's key: all for "", and a group's for "tail/"."""
+    named = {f"{group}/": np.asarray(labels, dtype=np.intp) for group, labels in (groups or {}).items()}
+    return {"": slice(None), **named}
 
 
 def sorted_known(logits: np.ndarray) -> np.ndarray:
@@ -62,7 +61,11 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     return numerator / np.maximum(denominator, 1)
 
 
-def mean_or_none(values: np.ndarray) -> float | None:
-    """The mean of the values that are not NaN; None if there are none."""
-    defined = values[~np.isnan(values)]
-    return float(defined.mean()) if defined.size else None
+def ratio_or_nan(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """Divide by counts, with NaN and no warning where the count is 0."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def defined_mean(values: np.ndarray) -> np.ndarray:
+    """The mean along the first axis of the values that are not NaN; NaN if all are."""
+    return ratio_or_nan(np.nansum(values, axis=0), (~np.isnan(values)).sum(axis=0))

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torchmetrics.functional.classification import multilabel_stat_scores
 
-from slp_lightning.evaluation.matrices import decide, mean_or_none, prepare, ratio
+from slp_lightning.evaluation.decisions import decide, jaccard_by_row, micro_and_macro, precision_recall_f1
+from slp_lightning.evaluation.matrices import Scopes, defined_mean, label_scopes, prepare, ratio_or_nan
 from slp_lightning.evaluation.ranking import rank_by_label, rank_by_row
 
 Metrics = dict[str, float | None]
-_Labels = slice | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -51,25 +51,18 @@ def evaluate(
     (0.5, 1.0)
     """
     logits, targets = prepare(logits, targets, mask)
-    scopes: dict[str, _Labels] = {"": slice(None)}
-    scopes |= {f"{group}/": np.asarray(labels, dtype=np.intp) for group, labels in (groups or {}).items()}
+    scopes = label_scopes(groups)
     by_label, by_row = rank_by_label(logits, targets), rank_by_row(logits, targets)
-    coverage = mean_or_none(by_row.coverage)
 
-    metrics = _decision_metrics(logits, targets, thresholds, scopes)
-    metrics |= {f"{scope}map": mean_or_none(by_label.ap[labels]) for scope, labels in scopes.items()}
-    metrics |= {
-        "ranking_ap": mean_or_none(by_row.ap),
-        "macro_auc": mean_or_none(by_label.auc),
-        "one_error": mean_or_none(by_row.one_error),
-        # Rows with no true label count a little below 0, and may be most of the rows.
-        "coverage": None if coverage is None else max(coverage, 0.0),
-        "ranking_loss": mean_or_none(by_row.loss),
-    }
+    values = _decision_metrics(logits, targets, thresholds, scopes)
+    values |= {f"{scope}map": defined_mean(by_label.ap[labels]) for scope, labels in scopes.items()}
+    values["macro_auc"] = defined_mean(by_label.auc)
+    # Rows with no true label have a coverage a little below 0, and may be most of the rows.
+    values |= {name: defined_mean(rows).clip(min=0) for name, rows in by_row._asdict().items()}
     if thresholds is not None:
         at_half = _decision_metrics(logits, targets, None, scopes)
-        metrics |= {f"at_half/{key}": value for key, value in at_half.items()}
-    return metrics
+        values |= {f"at_half/{key}": value for key, value in at_half.items()}
+    return {key: None if np.isnan(value) else float(value) for key, value in values.items()}
 
 
 def per_label(
@@ -82,9 +75,8 @@ def per_label(
     """Each label's number of positives, precision, recall, F1 and average precision. See `evaluate`."""
     logits, targets = prepare(logits, targets, mask)
     tp, fp, fn = _confusion(decide(logits, thresholds), targets)
-    support = tp + fn
-    precision, recall, f1 = np.where(support > 0, _precision_recall_f1(tp, fp, fn), np.nan)
-    return LabelMetrics(support, precision, recall, f1, rank_by_label(logits, targets).ap)
+    precision, recall, f1 = precision_recall_f1(tp, fp, fn)
+    return LabelMetrics(tp + fn, precision, recall, f1, rank_by_label(logits, targets).ap)
 
 
 def lower_is_better(key: str) -> bool:
@@ -98,32 +90,19 @@ def lower_is_better(key: str) -> bool:
 
 
 def _decision_metrics(
-    logits: np.ndarray, targets: np.ndarray, thresholds: np.ndarray | None, scopes: Mapping[str, _Labels]
-) -> Metrics:
+    logits: np.ndarray, targets: np.ndarray, thresholds: np.ndarray | None, scopes: Scopes
+) -> dict[str, np.ndarray]:
     """The metrics that depend on the thresholds."""
     predicted = decide(logits, thresholds)
-    counts = _confusion(predicted, targets)
-    both, either = predicted & targets, predicted | targets
-
-    metrics: Metrics = {}
+    tp, fp, fn = _confusion(predicted, targets)
+    values = {}
     for scope, labels in scopes.items():
-        tp, fp, fn = counts[:, labels]
-        present = tp + fn > 0
-        precision, recall, f1 = _precision_recall_f1(tp.sum(), fp.sum(), fn.sum())
-        union = either[:, labels].sum(axis=1)
-        values = {
-            "micro_f1": f1,
-            "macro_f1": ratio(ratio(2 * tp, 2 * tp + fp + fn).sum(), present.sum()),
-            "micro_precision": precision,
-            "micro_recall": recall,
-            # Rows with nothing true and nothing predicted are left out: as ones, they would swamp a tail.
-            "jaccard": ratio(ratio(both[:, labels].sum(axis=1), union).sum(), (union > 0).sum()),
-        }
-        metrics |= {scope + name: float(value) if present.any() else None for name, value in values.items()}
-
-    num_known = logits.size - np.count_nonzero(np.isnan(logits))
-    metrics["hamming_loss"] = float(counts[1:].sum() / num_known) if num_known else None
-    return metrics
+        scoped = micro_and_macro(tp[labels], fp[labels], fn[labels])
+        jaccard = defined_mean(jaccard_by_row(predicted[:, labels], targets[:, labels]))
+        scoped["jaccard"] = np.where(np.isnan(scoped["micro_f1"]), np.nan, jaccard)
+        values |= {scope + name: value for name, value in scoped.items()}
+    values["hamming_loss"] = ratio_or_nan((fp + fn).sum(), (~np.isnan(logits)).sum())
+    return values
 
 
 def _confusion(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -133,7 +112,3 @@ def _confusion(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
     counts = multilabel_stat_scores(decisions, truth, targets.shape[1], average="none", validate_args=False)
     tp, fp, _tn, fn, _support = counts.reshape(-1, 5).numpy().T
     return np.stack([tp, fp, fn])
-
-
-def _precision_recall_f1(tp: np.ndarray, fp: np.ndarray, fn: np.ndarray) -> np.ndarray:
-    return np.stack([ratio(tp, tp + fp), ratio(tp, tp + fn), ratio(2 * tp, 2 * tp + fp + fn)])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slp_lightning.evaluation.matrices import sorted_known
+from slp_lightning.evaluation.matrices import ratio_or_nan, sorted_known
 
 # Rows are sorted this many entries at a time, which bounds the memory that the indices take.
 _BLOCK_ENTRIES = 1 << 20
@@ -22,12 +22,12 @@ class LabelRanking(NamedTuple):
 
 
 class RowRanking(NamedTuple):
-    """How well each row's logits order the labels."""
+    """How well each row's logits order the labels. The fields are named as the metrics' keys."""
 
-    ap: np.ndarray
+    ranking_ap: np.ndarray
     one_error: np.ndarray
     coverage: np.ndarray
-    loss: np.ndarray
+    ranking_loss: np.ndarray
 
 
 def rank_by_label(logits: np.ndarray, targets: np.ndarray) -> LabelRanking:
@@ -62,13 +62,13 @@ def rank_by_row(logits: np.ndarray, targets: np.ndarray) -> RowRanking:
     deepest = rank_among_true == num_true[rows]
 
     def row_sum_over(values: np.ndarray, divisor: np.ndarray) -> np.ndarray:
-        return np.bincount(rows, values, len(logits)) / np.where(divisor > 0, divisor, np.nan)
+        return ratio_or_nan(np.bincount(rows, values, len(logits)), divisor)
 
     return RowRanking(
-        ap=row_sum_over(rank_among_true / rank, num_true),
+        ranking_ap=row_sum_over(rank_among_true / rank, num_true),
         one_error=1 - row_sum_over(rank == 1, np.sign(num_known)),
         coverage=row_sum_over(rank * deepest, num_known) - 1 / np.maximum(num_known, 1),
-        loss=row_sum_over(rank - rank_among_true, num_true * (num_known - num_true)),
+        ranking_loss=row_sum_over(rank - rank_among_true, num_true * (num_known - num_true)),
     )
 
 

@@ -111,7 +111,7 @@ class PerLabel(ThresholdRule):
             are pooled with others of similar training frequency, until the pool has that many.
     """
 
-    def __init__(self, min_positives: int = 10) -> None:
+    def __init__(self, min_positives: int = 20) -> None:
         self.min_positives = _checked_min_positives(min_positives)
 
     def fit(
@@ -156,7 +156,7 @@ class AtPrecision(ThresholdRule):
             are pooled with others of similar training frequency, and reach the precision together.
     """
 
-    def __init__(self, precision: float, min_positives: int = 10) -> None:
+    def __init__(self, precision: float, min_positives: int = 20) -> None:
         if not 0 < precision <= 1:
             raise InputError(f"The required precision must be above 0 and at most 1, not {precision}.")
         self.precision = precision
