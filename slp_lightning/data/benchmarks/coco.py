@@ -1,0 +1,78 @@
+"""COCO-MLT, the long-tailed cut of MS-COCO 2017 by Wu et al. (2020)."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from slp_lightning.data.benchmarks.base import Benchmark, read_lines
+from slp_lightning.data.downloads import Remote, fetch, fetch_archive, fetch_many
+from slp_lightning.data.formats.coco import read_coco
+from slp_lightning.data.formats.rows import Rows
+from slp_lightning.data.module import Splits
+
+ADDRESS = "http://images.cocodataset.org"
+# Plain text, despite its name.
+MLT_IDS = Remote(
+    "https://raw.githubusercontent.com/wutong16/DistributionBalancedLoss/"
+    "14460d0acda6a3e77a8a6a5999b9746243cb1535/appendix/coco/longtail2017/img_id.pkl",
+    "sha256:f31e853d2c7b69512c62b65ff1db067a49b3ab86a62f685c7da86b7c3dd04768",
+)
+MLT_IMAGES, TEST_IMAGES, LABELS = 1909, 5000, 80
+
+
+@dataclass(kw_only=True, eq=False)
+class COCOMLT(Benchmark):
+    """COCO-MLT: 1,909 long-tailed images of train2017, no validation split, and the 5,000 of val2017."""
+
+    kind = "image"
+
+    def prepare_data(self) -> None:
+        fetch(MLT_IDS, self._id_list(), allowed=self.download)
+        archive = Remote(f"{ADDRESS}/annotations/annotations_trainval2017.zip")
+        for split in ("train2017", "val2017"):
+            file = self._annotations(split)
+            fetch_archive(archive, "annotations", file.parent, file, allowed=self.download)
+        if self.allow_partial and self.path("coco", "train2017").exists():
+            return
+        test_ids = self._read("val2017").ids
+        # Cut-down annotations are a partial copy, which no number of images would make whole.
+        if len(test_ids) == TEST_IMAGES:
+            # Singly, as the archive of train2017 is 18 GB.
+            for split, ids in {"train2017": self._train_ids(), "val2017": test_ids}.items():
+                names = [f"{image_id:0>12}.jpg" for image_id in ids]
+                images = {
+                    self.path("coco", split, name): Remote(f"{ADDRESS}/{split}/{name}") for name in names
+                }
+                fetch_many(images, allowed=self.download)
+
+    def read_splits(self) -> Splits:
+        train, test = self._read("train2017"), self._read("val2017")
+        train, test = _present(train, self._train_ids()), _present(test, test.ids)
+        sizes = {
+            "training images": (len(train), MLT_IMAGES),
+            "test images": (len(test), TEST_IMAGES),
+            "labels": (len(train.label_names), LABELS),
+        }
+        return Splits(train, None, test, self.check_sizes("COCO-MLT", self.path("coco"), sizes))
+
+    def _id_list(self) -> Path:
+        return self.path("mlt_splits", "coco_mlt", "train_ids.txt")
+
+    def _train_ids(self) -> list[str]:
+        return [line.strip().lstrip("0") for _, line in read_lines(self._id_list())]
+
+    def _annotations(self, split: str) -> Path:
+        return self.path("coco", "annotations", f"instances_{split}.json")
+
+    def _read(self, split: str) -> Rows:
+        return read_coco(self._annotations(split), self.path("coco", split), skip_empty_boxes=True)
+
+
+def _present(rows: Rows, ids: list[str]) -> Rows:
+    """The rows with these ids whose images are on disk."""
+    position = {image_id: row for row, image_id in enumerate(rows.ids)}
+    listed = rows.take(np.array([position[image_id] for image_id in ids if image_id in position], dtype=int))
+    files = cast("list[Path]", listed.inputs)
+    return listed.take(np.flatnonzero([file.is_file() for file in files]))

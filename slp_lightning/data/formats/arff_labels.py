@@ -1,0 +1,79 @@
+"""Which attributes of an ARFF file are labels, by MEKA's convention or by Mulan's."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import ParseError
+
+from defusedxml import DefusedXmlException, ElementTree
+
+from slp_lightning.data.formats.arff_syntax import unquote
+from slp_lightning.data.formats.names import clean_name
+from slp_lightning.errors import InputError, some_of
+
+_MEKA_COUNT = re.compile(r"(?:^|[\s:'\"])-C\s*(-?\d+)")
+# Label files are small, so a larger XML file of another name is not worth parsing.
+_MAX_STRAY_XML_BYTES = 5_000_000
+
+
+def declared_labels(path: Path, relation: str, names: Sequence[str], strict: bool = True) -> list[str]:
+    """The labels that `@relation` or an XML file beside `path` declares, in the order of the attributes.
+
+    Args:
+        strict: Whether it is an error that the XML file names labels that are not attributes.
+    """
+    if match := _MEKA_COUNT.search(relation):
+        count = int(match[1])
+        if abs(count) >= len(names):
+            raise InputError(
+                f"{path}: @relation says -C {count}, but there are only {len(names)} attributes. Give the "
+                "number of labels: positive if they come first, negative if last."
+            )
+        if count:
+            return list(names[:count] if count > 0 else names[count:])
+
+    attributes = set(names)
+    files = [file for file in sorted(path.parent.glob("*.[xX][mM][lL]")) if file.is_file()]
+    if namesakes := [file for file in files if _shares_name(path, file)]:
+        file = max(namesakes, key=lambda file: len(file.name))
+        labels = _read_xml(file, attributes)
+        if strict and (missing := sorted(labels - attributes)):
+            raise InputError(
+                f"{file} lists labels that are not attributes of {path.name}: {some_of(missing)}. "
+                "Correct it, or name the labels with --data.label_columns."
+            )
+    else:
+        fitting = {labels for file in files if (labels := _labels_if_fitting(file, attributes))}
+        labels = fitting.pop() if len(fitting) == 1 else frozenset()
+    return [name for name in names if name in labels]
+
+
+def _shares_name(arff: Path, xml: Path) -> bool:
+    """Whether the XML file is `x.xml` to an `x.arff`, `x-train.arff` or `x_test-sparse.arff.gz`."""
+    return re.match(rf"{re.escape(xml.stem)}[-_. ]", arff.name + ".", re.IGNORECASE) is not None
+
+
+def _labels_if_fitting(file: Path, attributes: set[str]) -> frozenset[str] | None:
+    try:
+        labels = _read_xml(file, attributes) if file.stat().st_size < _MAX_STRAY_XML_BYTES else None
+    except InputError:
+        return None
+    return labels if labels and labels <= attributes else None
+
+
+def _read_xml(file: Path, attributes: set[str]) -> frozenset[str]:
+    """The labels at every depth, since a hierarchy's inner nodes are labels too."""
+    try:
+        root = ElementTree.fromstring(file.read_bytes().lstrip())
+    except DefusedXmlException:
+        raise InputError(f"{file} declares XML entities, which are not expanded. Remove them.") from None
+    except (ParseError, ValueError, LookupError, OSError) as error:
+        raise InputError(f"{file} cannot be read as Mulan's list of labels: {error}.") from None
+    names = [clean_name(node.get("name", "")) for node in root.iter() if re.search(r"(^|})label$", node.tag)]
+    if not names:
+        raise InputError(f'{file} holds no <label name="..."/>. Name the labels with --data.label_columns.')
+    # Some label files keep the quotes or backslashes of the ARFF header.
+    return frozenset(
+        next((form for form in (name, unquote(name), unquote(f"'{name}'")) if form in attributes), name)
+        for name in names
+    )
