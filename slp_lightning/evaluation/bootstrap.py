@@ -5,6 +5,7 @@ resamples are one sparse product.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
@@ -63,8 +64,8 @@ class RowBootstrap:
         values = self._decision_metrics(logits, thresholds)
         values |= {f"{scope}map": defined_mean(ap[labels]) for scope, labels in self._scopes.items()}
         values["macro_auc"] = defined_mean(auc)
-        by_row = rank_by_row(logits, targets)._asdict()
-        values |= {name: self._row_mean(rows).clip(min=0) for name, rows in by_row.items()}
+        by_row = rank_by_row(logits, targets)
+        values |= zip(by_row._fields, self._row_means(by_row).clip(min=0), strict=True)
         if thresholds is not None:
             values |= {f"at_half/{key}": value for key, value in self._decision_metrics(logits, None).items()}
         return values
@@ -73,10 +74,12 @@ class RowBootstrap:
         predicted, targets = decide(logits, thresholds), self._targets
         fp, fn = self._count(predicted & ~targets), self._count(targets & ~predicted)
         tp = self._num_positive - fn
-        values = {}
-        for scope, labels in self._scopes.items():
+        by_row = [
+            jaccard_by_row(predicted[:, labels], targets[:, labels]) for labels in self._scopes.values()
+        ]
+        values: dict[str, np.ndarray] = {}
+        for (scope, labels), jaccard in zip(self._scopes.items(), self._row_means(by_row), strict=True):
             scoped = micro_and_macro(tp[labels], fp[labels], fn[labels])
-            jaccard = self._row_mean(jaccard_by_row(predicted[:, labels], targets[:, labels]))
             scoped["jaccard"] = np.where(np.isnan(scoped["micro_f1"]), np.nan, jaccard)
             values |= {scope + name: value for name, value in scoped.items()}
         values["hamming_loss"] = ratio_or_nan((fp + fn).sum(axis=0), self._num_known.sum(axis=0))
@@ -95,7 +98,7 @@ class RowBootstrap:
             return sparse.csr_array(members, shape=(len(levels), len(scores))) @ self.weights
 
         positives = count_by_level(is_positive).astype(np.float64)
-        tp, fp = positives.cumsum(axis=0), count_by_level(~is_positive).cumsum(axis=0)
+        tp, fp = _running_total(positives), _running_total(count_by_level(~is_positive))
         ties = on_a_level & ~is_positive
         outranked_by = fp - count_by_level(ties) / 2 if ties.any() else fp
 
@@ -108,7 +111,18 @@ class RowBootstrap:
         """The chosen entries of each label, C x (1 + resamples)."""
         return (sparse.csr_array(chosen.T, dtype=np.float32) @ self.weights).astype(np.float64)
 
-    def _row_mean(self, values: np.ndarray) -> np.ndarray:
-        """The mean over the rows on which a value is defined."""
-        total, count = np.stack([np.nan_to_num(values), ~np.isnan(values)]) @ self.weights
-        return ratio_or_nan(total, count)
+    def _row_means(self, metrics: Sequence[np.ndarray]) -> np.ndarray:
+        """Each metric's mean over the rows on which it is defined, len(metrics) x (1 + resamples)."""
+        values = np.stack(metrics)
+        totals, counts = np.split(
+            np.concatenate([np.nan_to_num(values), ~np.isnan(values)]) @ self.weights, 2
+        )
+        return ratio_or_nan(totals, counts)
+
+
+def _running_total(counts: np.ndarray) -> np.ndarray:
+    # `cumsum` down the rows walks one column at a time, and is several times slower than this.
+    totals = counts.copy()
+    for previous, row in pairwise(totals):
+        row += previous
+    return totals

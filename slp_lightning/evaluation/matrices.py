@@ -9,6 +9,8 @@ logger = logging.getLogger(__name__)
 
 Scopes = dict[str, slice | np.ndarray]
 
+_BLOCK_ENTRIES = 1 << 17
+
 
 def prepare(
     logits: np.ndarray, targets: np.ndarray, mask: np.ndarray | None = None
@@ -48,6 +50,12 @@ def label_scopes(groups: Mapping[str, Sequence[int]] | None) -> Scopes:
     """The labels behind each prefix of a metric's key: all for "", and a group's for "tail/"."""
     named = {f"{group}/": np.asarray(labels, dtype=np.intp) for group, labels in (groups or {}).items()}
     return {"": slice(None), **named}
+
+
+def row_blocks(matrix: np.ndarray) -> list[slice]:
+    """Slices of rows small enough for their 64-bit temporaries to stay in the processor's cache."""
+    step = max(1, _BLOCK_ENTRIES // matrix.shape[1])
+    return [slice(start, start + step) for start in range(0, len(matrix), step)]
 
 
 def sorted_known(logits: np.ndarray) -> np.ndarray:

@@ -8,7 +8,14 @@ import torch
 from torchmetrics.functional.classification import multilabel_stat_scores
 
 from slp_lightning.evaluation.decisions import decide, jaccard_by_row, micro_and_macro, precision_recall_f1
-from slp_lightning.evaluation.matrices import Scopes, defined_mean, label_scopes, prepare, ratio_or_nan
+from slp_lightning.evaluation.matrices import (
+    Scopes,
+    defined_mean,
+    label_scopes,
+    prepare,
+    ratio_or_nan,
+    row_blocks,
+)
 from slp_lightning.evaluation.ranking import rank_by_label, rank_by_row
 
 Metrics = dict[str, float | None]
@@ -95,7 +102,7 @@ def _decision_metrics(
     """The metrics that depend on the thresholds."""
     predicted = decide(logits, thresholds)
     tp, fp, fn = _confusion(predicted, targets)
-    values = {}
+    values: dict[str, np.ndarray] = {}
     for scope, labels in scopes.items():
         scoped = micro_and_macro(tp[labels], fp[labels], fn[labels])
         jaccard = defined_mean(jaccard_by_row(predicted[:, labels], targets[:, labels]))
@@ -107,8 +114,10 @@ def _decision_metrics(
 
 def _confusion(predicted: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """True positives, false positives and false negatives of each label, 3 x C."""
-    # Given decisions instead of scores, torchmetrics has no sigmoid to guess at.
-    decisions, truth = (torch.from_numpy(matrix.astype(np.uint8)) for matrix in (predicted, targets))
-    counts = multilabel_stat_scores(decisions, truth, targets.shape[1], average="none", validate_args=False)
-    tp, fp, _tn, fn, _support = counts.reshape(-1, 5).numpy().T
+    counts = torch.zeros(targets.shape[1], 5, dtype=torch.int64)
+    for block in row_blocks(targets):
+        # Given decisions instead of scores, torchmetrics has no sigmoid to guess at.
+        decisions, truth = (torch.from_numpy(rows[block].astype(np.uint8)) for rows in (predicted, targets))
+        counts += multilabel_stat_scores(decisions, truth, len(counts), average="none", validate_args=False)
+    tp, fp, _tn, fn, _support = counts.numpy().T
     return np.stack([tp, fp, fn])

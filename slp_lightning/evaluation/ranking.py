@@ -8,10 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slp_lightning.evaluation.matrices import ratio_or_nan, sorted_known
-
-# Rows are sorted this many entries at a time, which bounds the memory that the indices take.
-_BLOCK_ENTRIES = 1 << 20
+from slp_lightning.evaluation.matrices import ratio_or_nan, row_blocks, sorted_known
 
 
 class LabelRanking(NamedTuple):
@@ -75,9 +72,7 @@ def rank_by_row(logits: np.ndarray, targets: np.ndarray) -> RowRanking:
 def _in_rank_order(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Each row's targets, from its highest logit to its lowest, with unknown entries last."""
     ranked = np.empty(targets.shape, dtype=bool)
-    step = max(1, _BLOCK_ENTRIES // logits.shape[1])
-    for start in range(0, len(logits), step):
-        block = slice(start, start + step)
+    for block in row_blocks(logits):
         ranked[block] = np.take_along_axis(targets[block], _descending_order(logits[block]), axis=1)
     return ranked
 

@@ -138,7 +138,7 @@ class PerLabel(ThresholdRule):
                 total_tp, total_size = total_tp + tp[best], total_size + size[best]
 
         # A few positives cannot justify predicting a label on most rows, whatever suits its pool.
-        for label in np.flatnonzero(validation.support < self.min_positives):
+        for label in np.flatnonzero(validation.support < self.min_positives).tolist():
             negatives = validation.negatives(label)
             upper_quartile = negatives[len(negatives) * 3 // 4] if len(negatives) else 0
             thresholds[label] = max(thresholds[label], upper_quartile)
@@ -199,7 +199,7 @@ def _macro_f1_at(cuts: np.ndarray, validation: Validation) -> np.ndarray:
     """Macro-F1 at each of the descending cuts, from the change that each score makes as it passes."""
     changes = np.zeros(len(cuts) + 1)
     ascending_cuts = np.ascontiguousarray(cuts[::-1])
-    labels = np.flatnonzero(validation.support)
+    labels = np.flatnonzero(validation.support).tolist()
     for label in labels:
         evidence = validation.evidence([label])
         scores = np.unique(evidence.scores)

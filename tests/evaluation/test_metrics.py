@@ -4,12 +4,19 @@ import torch
 from hypothesis import given
 from sklearn import metrics as sk
 
-from slp_lightning.evaluation import ranking
+from slp_lightning.evaluation import matrices
 from slp_lightning.evaluation.metrics import evaluate, lower_is_better, per_label
 from tests.evaluation.cases import awkward_matrices, long_tailed, random_mask, seeded
 
 SIX = ["ranking_ap", "macro_auc", "hamming_loss", "one_error", "coverage", "ranking_loss"]
 GROUPS = {"head": [0, 1], "medium": [4, 2, 3], "tail": [5, 6, 7]}
+
+
+@pytest.fixture(autouse=True, scope="module")
+def several_blocks():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(matrices, "_BLOCK_ENTRIES", 200)
+        yield
 
 
 def assert_includes(metrics, expected):
@@ -42,8 +49,7 @@ def test_every_group_and_both_cuts_match_scikit_learn(ties):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_row_metrics_match_scikit_learn_without_ties_or_empty_rows(dtype, monkeypatch):
-    monkeypatch.setattr(ranking, "_BLOCK_ENTRIES", 100)
+def test_row_metrics_match_scikit_learn_without_ties_or_empty_rows(dtype):
     logits, targets = long_tailed()
     logits, targets = logits[targets.any(axis=1)].astype(dtype), targets[targets.any(axis=1)]
     expected = {
