@@ -1,0 +1,3 @@
+# yeast, which the DELA paper does not use, under that paper's protocol.
+extends: [_table.yaml]
+data: {name: yeast}
