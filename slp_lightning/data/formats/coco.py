@@ -56,8 +56,9 @@ def coco_rows(
     ids: Sequence[str | int] | None = None,
     skip_empty_boxes: bool = False,
     need_labels: bool = True,
+    other_root: str | None = None,
 ) -> Rows:
-    """Like `read_coco`, for a file that is parsed already."""
+    """Like `read_coco`, for a file that is parsed already. `other_root` is one more folder to look in."""
     if not is_coco(document):
         raise InputError(f"{path} is not a COCO file: it needs 'images', 'annotations' and 'categories'.")
     images = _entries(document, "images", ("id", "file_name"), path)
@@ -66,7 +67,7 @@ def coco_rows(
         raise InputError(f"{path} gives the same id to several images, so their annotations are ambiguous.")
     names, columns = _labels(document, files, path, skip_empty_boxes) if need_labels else ([], {})
     chosen = list(files) if ids is None else _choose(files, ids, path)
-    root = image_root or _find_root(path, [files[image_id] for image_id in chosen[:20]])
+    root = image_root or _find_root(path, [files[image_id] for image_id in chosen[:20]], other_root)
     return Rows(
         kind="image",
         inputs=[root / files[image_id] for image_id in chosen],
@@ -126,7 +127,7 @@ def _choose(files: dict[str, str], ids: Sequence[str | int], path: Path) -> list
     return [by_name[str(wanted)] for wanted in ids]
 
 
-def _find_root(path: Path, file_names: list[str]) -> Path:
+def _find_root(path: Path, file_names: list[str], other_root: str | None) -> Path:
     """The folder that holds most of these files; of equals, the one that is named in the file's own name."""
     here, split = path.absolute().parent, path.name.split(".")[0].rpartition("_")[2]
     folders = [
@@ -134,6 +135,7 @@ def _find_root(path: Path, file_names: list[str]) -> Path:
         for below in (split, f"images/{split}", "", "images", "data")
         for base in (here, here.parent)
     ]
+    folders += [Path(other_root).expanduser().absolute()] if other_root else []
     found = [sum((folder / name).is_file() for name in file_names) for folder in folders]
     if any(found):
         return folders[found.index(max(found))]

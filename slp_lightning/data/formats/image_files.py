@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 IMAGE_SUFFIXES = (
-    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".jp2",
+    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm",
+    ".avif", ".jp2",
     # Pillow cannot read these, but they are photos: better refused by name than passed over.
     ".heic", ".heif",
 )  # fmt: skip

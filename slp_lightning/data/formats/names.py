@@ -27,3 +27,32 @@ def name_words(name: str) -> list[str]:
     ['ticket', 'id', 'old']
     """
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+# Loose names that give a column's role away.
+TEXT_NAMES = frozenset(
+    "text texts body content message comment review tweet sentence description abstract document summary "
+    "title subject question headline caption post utterance narrative plot synopsis overview feedback input "
+    "texte texto testo tekst nachricht beschreibung 文本 内容".split()
+)
+IMAGE_NAMES = frozenset("image images img photo picture path file filename filepath bild 图片".split())
+LABEL_NAMES = frozenset(
+    "label labels tag tags category categories class classes topic topics genre genres target targets "
+    "emotion emotions intent intents keywords sentiment cats y kategorie kategorien schlagworte étiquettes "
+    "catégories etiquetas categorías 标签".split()
+)
+ID_NAMES = frozenset("id uid uuid guid identifier".split())
+
+
+def is_role_name(name: str) -> bool:
+    """Whether a cell reads like the name of a text, image, label or id column."""
+    words = name_words(name)
+    return 0 < len(words) <= 2 and any(
+        words[-1] in names for names in (TEXT_NAMES, IMAGE_NAMES, LABEL_NAMES, ID_NAMES)
+    )
+
+
+def character(setting: str) -> str:
+    """The separator that an option means, as some are awkward to type."""
+    spelt = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+    return (spelt | {"newline": "\n", "\\n": "\n"}).get(setting.lower(), setting)

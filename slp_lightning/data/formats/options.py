@@ -25,3 +25,11 @@ class ReadOptions:
     """The folder that image paths are relative to. By default, the file's own."""
     label_aliases: str | None = None
     """A file that maps label names to the names they are merged into."""
+    header: bool | None = None
+    """Whether the table has a row of column names. Without one, the columns are called 1, 2, 3 and so on."""
+    delimiter: str | None = None
+    """What stands between the cells of a CSV file."""
+    encoding: str | None = None
+    """The encoding of text files that are not Unicode, such as `gbk`. By default, Windows-1252."""
+    sheet: str | None = None
+    """The sheet of a workbook that holds the table."""

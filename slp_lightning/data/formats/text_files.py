@@ -7,6 +7,8 @@ import io
 import logging
 import lzma
 import re
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,19 +80,25 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def open_seekable(path: Path) -> Iterator[BinaryIO]:
+    """Like `open_bytes`, for formats that are not read from front to back."""
+    with open_bytes(path) as file:
+        if file.seekable():
+            yield file
+            return
+        with tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(file, unpacked)
+            unpacked.seek(0)
+            yield unpacked
+
+
+@contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
     """Open a text file with its line ends as they are. The encoding is found, unless given."""
     encoding = encoding or find_encoding(path)
     with open_bytes(path) as file:
         try:
-            is_utf8 = codecs.lookup(encoding).name == "utf-8"
-            text = io.TextIOWrapper(file, "utf-8-sig" if is_utf8 else encoding, newline="")
-        except LookupError:
-            raise InputError(
-                f"--data.encoding is {encoding!r}, which is not an encoding. Try utf-8."
-            ) from None
-        try:
-            yield text
+            yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Save it as UTF-8, "
@@ -98,8 +106,12 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
             ) from None
 
 
-def find_encoding(path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252. Anything else is refused, as a guess would garble the text."""
+def find_encoding(path: Path, otherwise: str | None = None) -> str:
+    """UTF-8, UTF-16 or UTF-32 if the file is; else `otherwise`, or Windows-1252 if that is plausible."""
+    try:
+        "a".encode(otherwise or "utf-8")
+    except (LookupError, UnicodeError):
+        raise InputError(f"--data.encoding is {otherwise!r}, which is not an encoding. Try cp1252.") from None
     with open_bytes(path) as file:
         start = file.read(4096)
     for mark, encoding in _MARKS.items():
@@ -119,8 +131,9 @@ def find_encoding(path: Path) -> str:
                 line += block.count(b"\n")
             decoder.decode(b"", final=True)
         except UnicodeDecodeError as error:
-            before = error.object[: error.start]
-            line += before.count(b"\n")
+            if otherwise:
+                return otherwise
+            line += error.object[: error.start].count(b"\n")
             if seen_accents or _mostly_utf8(error.object):
                 raise InputError(
                     f"{path}, line {line:,}: the file is UTF-8, but this line is not, as when two files are "

@@ -1,0 +1,202 @@
+"""CSV, TSV and plain lines of text."""
+
+import csv
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+from slp_lightning.data.formats.header import HEAD_ROWS, Expectation, table_from_grid
+from slp_lightning.data.formats.names import character, loose_name
+from slp_lightning.data.formats.table import Record, Table, shorten
+from slp_lightning.data.formats.text_files import format_suffix, open_text
+from slp_lightning.errors import InputError
+from slp_lightning.limits import MAX_TEXT_LENGTH
+
+log = logging.getLogger(__name__)
+
+_DELIMITERS = "\t,;|"
+# A control character that text does not hold, so that each row is one cell.
+_NO_DELIMITER = "\x1f"
+_QUOTED = re.compile(r' *"((?:[^"]|"")*+)" *')
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+
+
+@contextmanager
+def open_delimited(
+    path: Path,
+    encoding: str,
+    delimiter: str | None,
+    expected: Expectation,
+    delimiter_before: str | None = None,
+) -> Iterator[Table]:
+    """Open delimited text. Unless given, the delimiter is found among the usual ones and that of training."""
+    csv.field_size_limit(min(MAX_TEXT_LENGTH.value, 2**31 - 1))
+    with open_text(path, encoding) as file:
+        head = list(islice((line for line in _lines(path, file) if line.strip()), HEAD_ROWS))
+    if head and head[0].startswith("```"):
+        raise InputError(f"{path}, line 1 is a Markdown code fence. Remove it, and the one at the end.")
+    hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
+    if delimiter is not None and len(character(delimiter)) != 1:
+        raise InputError(f"--data.delimiter is {delimiter!r}, but must be one character, or 'tab'.")
+    delimiter = character(delimiter) if delimiter else hint[1] if hint else None
+    is_plain = format_suffix(path) not in (".csv", ".tsv") and expected.may_be_lines and not expected.header
+    delimiter = delimiter or _find_delimiter(
+        head, character(delimiter_before or "") + _DELIMITERS, expected, is_plain
+    )
+
+    if is_plain and delimiter == _NO_DELIMITER and not (head and _names_one_column(head[0], expected)):
+        with open_text(path, encoding) as file:
+            yield Table(path, "lines", ["1"], _plain_lines(path, file), frozenset("1"), unit="line")
+        return
+    one_row_a_line = delimiter not in (",", _NO_DELIMITER) and _lines_are_rows(
+        path, encoding, delimiter, head
+    )
+    with open_text(path, encoding) as file:
+        lines = _lines(path, file)
+        grid = _split_lines(lines, delimiter) if one_row_a_line else _parse_quoted(path, lines, delimiter)
+        if hint:
+            next(grid)
+        yield table_from_grid(path, "csv", grid, expected, delimiter)
+
+
+def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    limit = MAX_TEXT_LENGTH.value
+    for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
+        if len(line) > limit:
+            raise MAX_TEXT_LENGTH.exceeded(f"{path}, line {number}")
+        yield line
+
+
+def _plain_lines(path: Path, file: TextIO) -> Iterator[Record]:
+    rows, last = 0, 0
+    for number, line in enumerate(_lines(path, file), 1):
+        if line.strip():
+            rows, last = rows + 1, number
+            yield number, [line.strip()]
+    if rows < last:
+        log.info(f"{path}: empty lines are skipped ({last - rows:,}); the ids are line numbers.")
+
+
+def _names_one_column(line: str, expected: Expectation) -> bool:
+    return loose_name(line.strip().strip('"')) in expected.names | {"text"}
+
+
+def _find_delimiter(head: list[str], candidates: str, expected: Expectation, is_plain: bool) -> str:
+    """The delimiter that gives a recognised header, or else rows of the most even length."""
+    best, best_score = _NO_DELIMITER, (False, 0.0, 0)
+    for delimiter in candidates:
+        for rows in _readings(head, delimiter):
+            widths = Counter(len(row) for row in rows if len(row) > 1)
+            if not widths:
+                continue
+            width, count = widths.most_common(1)[0]
+            share = count / len(rows)
+            named = any(
+                expected.known_names(row) >= (1 if _heads(row, rows, width, share) and not is_plain else 2)
+                or (row is rows[0] and any(loose_name(cell) in expected.names for cell in row))
+                for row in rows[:10]
+                if len(row) > 1
+            )
+            even = share > 0.6 or len(rows[0]) == width
+            if is_plain:
+                even = delimiter == "\t" and share == 1 and len(rows) > 1
+            elif _names_one_column(head[0], expected) or (len(rows[0]) == 1 and expected.may_be_lines):
+                even = even and delimiter == "\t" and share > 0.6
+            elif expected.may_be_lines and delimiter == "," and _are_sentences(head):
+                even = False
+            if (named or even) and (named, share, width) > best_score:
+                best, best_score = delimiter, (named, share, width)
+    return best
+
+
+def _heads(row: list[str], rows: list[list[str]], width: int, share: float) -> bool:
+    """Whether a row is placed where a header would be: first, or first of the rows of the usual length."""
+    return row is rows[0] or (share > 0.5 and row is next(other for other in rows if len(other) == width))
+
+
+def _are_sentences(lines: list[str]) -> bool:
+    """Whether the commas are those of prose: each has a space after it, from the first line on."""
+    return len(lines[0].split()) > 3 and not any(re.search(r",[^\s\d]|^\d+,|\",", line) for line in lines)
+
+
+def _readings(head: list[str], delimiter: str) -> Iterator[list[list[str]]]:
+    try:
+        yield list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return
+    if delimiter == "\t":
+        yield [line.rstrip("\r\n").split(delimiter) for line in head]
+
+
+def _lines_are_rows(path: Path, encoding: str, delimiter: str, head: list[str]) -> bool:
+    """Whether every line, below any title, is a whole row. Then no stray quote may join lines."""
+    usual = Counter(line.count(delimiter) for line in head).most_common(1)[0][0] if head else 0
+    started = False
+    with open_text(path, encoding) as file:
+        for line in _lines(path, file):
+            if line.count(delimiter) == usual:
+                started = True
+            elif line.strip() and (started or line.count('"') % 2 or line.count(delimiter) > usual):
+                return False
+    return usual > 0
+
+
+def _split_lines(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        cells = line.rstrip("\r\n").split(delimiter) if line.strip() else []
+        if '"' in line:
+            cells = [
+                quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(cell)) else cell
+                for cell in cells
+            ]
+        yield number, cells
+
+
+def _parse_quoted(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """Rows by the rules of CSV, numbered as a spreadsheet would."""
+    taken: list[str] = []
+
+    def remembering() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    reader = csv.reader(remembering(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    number, doubtful = 0, []
+    while True:
+        taken.clear()
+        number, first_line = number + 1, reader.line_num + 1
+        try:
+            cells = next(reader)
+        except StopIteration:
+            break
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise MAX_TEXT_LENGTH.exceeded(f"The cell in {path}, line {first_line}") from None
+            if len(taken) > 1 or taken[0].count('"') % 2:
+                raise InputError(
+                    f"{path}, line {first_line} ({shorten(taken[0].strip(), 40)}): a double quote opens a cell "
+                    "but does not close it, so rows would run together. Remove it, or put the whole cell in "
+                    'quotes and write each quote inside it as "".'
+                ) from None
+            # Something follows a closing quote, on a line that is complete. Spreadsheets keep it too.
+            cells = next(csv.reader(taken, delimiter=delimiter, skipinitialspace=True))
+        if len(taken) > 1 and len(doubtful) < 2 and _could_be_rows(taken, len(cells), delimiter):
+            doubtful.append(f"lines {first_line} to {reader.line_num}")
+        yield number, cells if len(cells) > 1 or taken[0].strip() else []
+    if doubtful:
+        log.warning(
+            f"{path}: {doubtful[0]} are read as one row, because quotes enclose them, yet each looks like a "
+            "row. If they are, remove the stray quotes."
+        )
+
+
+def _could_be_rows(lines: list[str], width: int, delimiter: str) -> bool:
+    # The commas of prose have a space or a line break after them.
+    pattern = r",(?!\s)" if delimiter == "," else re.escape(delimiter)
+    return width > 1 and all(len(re.findall(pattern, line)) == width - 1 for line in lines)

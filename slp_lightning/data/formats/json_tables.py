@@ -1,0 +1,149 @@
+"""JSON and JSON Lines."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from slp_lightning.data.formats.header import name_columns
+from slp_lightning.data.formats.image_files import has_image_suffix
+from slp_lightning.data.formats.names import LABEL_NAMES, clean_name, loose_name
+from slp_lightning.data.formats.table import Table
+from slp_lightning.data.formats.text_files import open_text
+from slp_lightning.errors import InputError, some_of
+
+log = logging.getLogger(__name__)
+
+# Numbers stay as they were written, so that the id 1.10 is not 1.1.
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+
+
+def is_json_lines(path: Path, encoding: str) -> bool:
+    """Whether a value ends with the first line, and more follow."""
+    with open_text(path, encoding) as file:
+        lines = (line for line in file if line.strip())
+        first, second = next(lines, ""), next(lines, None)
+    if second is None:
+        return False
+    try:
+        _DECODER.decode(first)
+    except (ValueError, RecursionError):
+        # A broken first line is still a line, if the second stands alone.
+        return first.startswith("{") and len(first.strip()) > 1 and second.startswith("{")
+    return True
+
+
+def load_json(path: Path, encoding: str) -> Any:
+    """Parse a whole file. Numbers come as strings."""
+    with open_text(path, encoding) as file:
+        text = file.read()
+    if not text.strip():
+        raise InputError(f"{path} is empty.")
+    return _parse(text, path)
+
+
+def json_lines_table(path: Path, encoding: str) -> Table:
+    """One row a line."""
+
+    def values() -> Iterator[tuple[int, Any]]:
+        with open_text(path, encoding) as file:
+            for number, line in enumerate(file, 1):
+                # Files that were joined may have a byte-order mark in the middle.
+                if line := line.strip().lstrip("\ufeff"):
+                    yield number, _parse(line, path, number)
+
+    return _table(path, "jsonl", values, "line")
+
+
+def json_table(path: Path, document: Any, single_record: bool = False) -> Table:
+    """A list of records, perhaps wrapped in an object, or one of the shapes that pandas writes."""
+    records = [document] if single_record and isinstance(document, dict) else _records(path, document)
+    return _table(path, "json", lambda: enumerate(records, 1), "record")
+
+
+def _parse(text: str, path: Path, line: int | None = None) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {line or error.lineno}, character {error.colno}: not valid JSON ({error.msg}). "
+            "JSON needs double quotes, and allows no comments or trailing commas."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path}, line {line or 1}: the JSON is nested too deeply.") from None
+
+
+def _records(path: Path, document: Any) -> list[Any]:
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or not document:
+        raise InputError(f"{path} holds no records. Write a list of objects, with one object a row.")
+    values = list(document.values())
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        names = list(map(str, document["columns"]))
+        if all(isinstance(row, list) and len(row) == len(names) for row in document["data"]):
+            return [dict(zip(names, row, strict=True)) for row in document["data"]]
+    lists = [key for key, value in document.items() if _is_list_of_objects(key, value)]
+    if len(lists) > 1:
+        raise InputError(f"{path} holds several lists of records: {some_of(lists)}. Save each as a file.")
+    if lists:
+        return document[lists[0]]
+    if all(map(has_image_suffix, document)) and not isinstance(values[0], dict):
+        return [{"image": name, "labels": labels} for name, labels in document.items()]
+    if all(isinstance(value, list) for value in values):
+        if len(set(map(len, values))) > 1:
+            raise InputError(f"{path}: the columns {some_of(document)} differ in length.")
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if all(isinstance(value, dict) for value in values):
+        if all(key.isdigit() for key in values[0]):
+            keys = dict.fromkeys(key for column in values for key in column)
+            return [{name: column.get(key) for name, column in document.items()} for key in keys]
+        return [{"id": key, **record} for key, record in document.items()]
+    return [document]
+
+
+def _is_list_of_objects(key: str, value: Any) -> bool:
+    is_list = isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    return is_list and loose_name(key) not in LABEL_NAMES
+
+
+def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested fields as `outer.inner`. An object of labels stays one cell."""
+    if dict not in map(type, record.values()) and not prefix:
+        return record
+    flat = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and loose_name(key) not in LABEL_NAMES and prefix.count(".") < 3:
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def _table(path: Path, format: str, values: Callable[[], Iterator[tuple[int, Any]]], unit: str) -> Table:
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, value in values():
+            if not isinstance(value, dict | str):
+                raise InputError(f'{path}, {unit} {number} is not an object, such as {{"text": "..."}}.')
+            yield number, flatten(value) if isinstance(value, dict) else {"text": value}
+
+    # A pass of its own, as any record may bring a new key.
+    shapes: Counter[tuple[str, ...]] = Counter()
+    first_of_shape: dict[tuple[str, ...], int] = {}
+    for number, record in records():
+        shapes[shape := tuple(record)] += 1
+        first_of_shape.setdefault(shape, number)
+    keys = list(dict.fromkeys(key for shape in shapes for key in shape))
+    if not keys:
+        raise InputError(f"{path} has no rows.")
+    if lacking := [shape for shape in shapes if len(shape) < len(keys)]:
+        log.warning(
+            f"{path}, {unit} {first_of_shape[lacking[0]]} has no "
+            f"{some_of(key for key in keys if key not in lacking[0])}. A missing key is read as an empty cell "
+            f"({sum(shapes[shape] for shape in lacking):,} of {shapes.total():,} rows lack one)."
+        )
+    columns, unnamed = name_columns([clean_name(key) for key in keys])
+    rows = ((number, list(map(record.get, keys))) for number, record in records())
+    return Table(path, format, columns, rows, unnamed, unit)

@@ -1,0 +1,60 @@
+"""Parquet files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from slp_lightning.data.formats.header import name_columns
+from slp_lightning.data.formats.names import LABEL_NAMES, clean_name, loose_name
+from slp_lightning.data.formats.table import Record, Table
+from slp_lightning.data.formats.text_files import open_seekable
+from slp_lightning.errors import InputError
+
+_ERRORS = (pa.ArrowException, OSError, ValueError, OverflowError)
+
+
+@contextmanager
+def open_parquet(path: Path) -> Iterator[Table]:
+    """Open a Parquet file. The fields of a struct are columns called `outer.inner`."""
+
+    def damaged(error: Exception) -> InputError:
+        return InputError(f"{path} is not a readable Parquet file ({str(error).strip()}). Export it again.")
+
+    def records(source: pq.ParquetFile) -> Iterator[Record]:
+        number = 1
+        try:
+            # A row group at a time, or the reader keeps what it has read.
+            for group in range(source.num_row_groups):
+                for batch in source.iter_batches(2048, row_groups=[group], use_threads=False):
+                    columns = [_values(column) for _, column in _columns(batch)]
+                    yield from enumerate(zip(*columns, strict=True), number)
+                    number += batch.num_rows
+        except _ERRORS as error:
+            raise damaged(error) from None
+
+    with open_seekable(path) as file:
+        try:
+            source = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            names = [clean_name(name) for name, _ in _columns(source.schema_arrow.empty_table())]
+        except _ERRORS as error:
+            raise damaged(error) from None
+        columns, unnamed = name_columns(names)
+        yield Table(path, "parquet", columns, records(source), unnamed)
+
+
+def _columns(batch: pa.RecordBatch | pa.Table) -> Iterator[tuple[str, pa.Array]]:
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if pa.types.is_struct(column.type) and loose_name(name) not in LABEL_NAMES:
+            yield from zip((f"{name}.{field.name}" for field in column.type), column.flatten(), strict=True)
+        else:
+            yield name, column
+
+
+def _values(column: pa.Array) -> list[object]:
+    # Python's own times hold neither nanoseconds nor every time zone.
+    if pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp(column.type.unit)).cast(pa.timestamp("us"), safe=False)
+    return column.to_pylist()

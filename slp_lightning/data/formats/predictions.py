@@ -1,0 +1,248 @@
+"""Writing predictions as CSV, TSV, JSON Lines or Parquet."""
+
+import csv
+import json
+import logging
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from slp_lightning.data.formats.table import cell_text
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.storage import atomic_path
+
+log = logging.getLogger(__name__)
+
+_Columns: TypeAlias = dict[str, list[Any]]
+_Sink: TypeAlias = Callable[[_Columns], None]
+
+_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_FORMULA = re.compile(r"[\t\r]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"-(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|-")
+
+
+class PredictionWriter:
+    """Streams predictions to a file, which appears only if the `with` block succeeds.
+
+    The columns are `id` and `labels`, then `top_labels` and `top_scores`, the scores, and the kept columns.
+    The scores are one `score_NAME` column a label, or in JSON Lines one `scores` object.
+
+    Args:
+        path: The file. Its suffix chooses the format: .csv, .tsv, .jsonl or .parquet.
+        label_names: One name for each of the C labels.
+        scores: Whether to add every label's probability.
+        top_k: How many of the most probable labels to add, whether or not they pass their thresholds.
+    """
+
+    def __init__(
+        self, path: Path | str, label_names: Sequence[str], *, scores: bool = False, top_k: int | None = None
+    ) -> None:
+        self.path, self.label_names = Path(path).expanduser(), list(label_names)
+        self.scores, self.top_k = scores, top_k
+        self.rows_written = 0
+        self._suffix = self.path.suffix.lower()
+        if self._suffix not in _SUFFIXES:
+            raise InputError(f"--output is {str(path)!r}, but must end in .csv, .tsv, .jsonl or .parquet.")
+        if self.path.is_dir():
+            raise InputError(f"--output is {str(path)!r}, which is a folder. Name a file.")
+        if top_k is not None and top_k < 1:
+            raise InputError(f"--top_k is {top_k}, but must be at least 1.")
+        self._kept_names: dict[str, str] | None = None
+
+    def __enter__(self) -> "PredictionWriter":
+        with ExitStack() as stack, self._refusing_failure():
+            draft = stack.enter_context(atomic_path(self.path))
+            if self._suffix == ".parquet":
+                sink = _parquet_sink(draft, self._score_columns(), bool(self.top_k))
+            elif self._suffix in (".csv", ".tsv"):
+                sink = _delimited_sink(draft, "," if self._suffix == ".csv" else "\t")
+                if piped := [name for name in self.label_names if "|" in name]:
+                    log.warning(
+                        f"{self.path}: | joins the labels, so it is written as \\| in {some_of(piped)}."
+                    )
+            else:
+                sink = _json_lines_sink(draft)
+            self._sink = stack.enter_context(sink)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if error is not None:
+            self._stack.__exit__(kind, error, trace)
+            return
+        with self._refusing_failure(), self._stack:
+            if self._kept_names is None:
+                nothing = np.zeros((0, len(self.label_names)))
+                self.write([], nothing, nothing)
+
+    def write(
+        self,
+        ids: Sequence[str],
+        probs: np.ndarray,
+        predicted: np.ndarray,
+        kept: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        """Append N rows.
+
+        Args:
+            ids: One id a row.
+            probs: N x C probabilities.
+            predicted: N x C booleans, true where the row gets the label.
+            kept: Columns of the input to copy, the same in every call.
+        """
+        if not probs.shape == predicted.shape == (len(ids), len(self.label_names)):
+            raise ValueError(
+                f"{len(ids)} ids and {len(self.label_names)} labels, but scores of {probs.shape}"
+            )
+        names = np.array(self.label_names, dtype=object)
+        order = np.argsort(-probs, axis=1, kind="stable")
+        chosen = np.take_along_axis(predicted.astype(bool), order, axis=1)
+        columns: _Columns = {
+            "id": list(map(str, ids)),
+            "labels": [names[row[keep]].tolist() for row, keep in zip(order, chosen, strict=True)],
+        }
+        if self.top_k:
+            top = order[:, : self.top_k]
+            columns["top_labels"] = names[top].tolist()
+            columns["top_scores"] = _shortest(np.take_along_axis(probs, top, axis=1)).tolist()
+        if self.scores and self._suffix in (".jsonl", ".ndjson"):
+            columns["scores"] = [dict(zip(names, row, strict=True)) for row in _shortest(probs).tolist()]
+        elif self.scores:
+            columns.update(zip(self._score_columns(), _shortest(probs).T.tolist(), strict=True))
+        if self._kept_names is None:
+            self._kept_names = self._name_kept(list(kept or {}), set(columns))
+        columns.update((self._kept_names[name], list(cells)) for name, cells in (kept or {}).items())
+        with self._refusing_failure():
+            self._sink(columns)
+        self.rows_written += len(ids)
+
+    def _score_columns(self) -> list[str]:
+        return [f"score_{name}" for name in self.label_names] if self.scores else []
+
+    def _name_kept(self, kept: list[str], ours: set[str]) -> dict[str, str]:
+        names, taken = {}, {name.casefold() for name in ours}
+        for name in kept:
+            new = name
+            while new.casefold() in taken or (new != name and new in kept):
+                new = f"input_{new}"
+            if new != name:
+                log.info(f"{self.path}: the input's column {name!r} is written as {new!r}.")
+            names[name] = new
+        return names
+
+    @contextmanager
+    def _refusing_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"{self.path} cannot be written: {error.strerror or error}.") from None
+
+
+def _shortest(probs: np.ndarray) -> np.ndarray:
+    """Float32 values without the noise digits that widening them would add."""
+    return probs.astype(str).astype(np.float64) if probs.dtype == np.float32 else probs.astype(np.float64)
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a cell as a formula, by the apostrophe that marks text.
+
+    >>> as_text("=1+1"), as_text("-1.5")
+    ("'=1+1", '-1.5')
+    """
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def _flat(cell: Any) -> str:
+    if isinstance(cell, list):
+        cell = "|".join(cell_text(item).replace("|", "\\|") for item in cell)
+    elif isinstance(cell, dict):
+        cell = json.dumps(cell, ensure_ascii=False, default=cell_text)
+    return as_text(cell if isinstance(cell, str) else cell_text(cell))
+
+
+@contextmanager
+def _delimited_sink(path: Path, delimiter: str) -> Iterator[_Sink]:
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        # With "\r\n", the standard line end, the writer quotes cells that hold either character.
+        writer = csv.writer(file, delimiter=delimiter)
+
+        def write(columns: _Columns) -> None:
+            if not file.tell():
+                writer.writerow(map(as_text, columns))
+            writer.writerows(zip(*(map(_flat, cells) for cells in columns.values()), strict=True))
+
+        yield write
+
+
+def _json_value(cell: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(cell, list):
+        return [_json_value(item) for item in cell]
+    if isinstance(cell, dict):
+        return {key: _json_value(item) for key, item in cell.items()}
+    return None if isinstance(cell, float) and not math.isfinite(cell) else cell
+
+
+@contextmanager
+def _json_lines_sink(path: Path) -> Iterator[_Sink]:
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=cell_text).encode
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+
+        def write(columns: _Columns) -> None:
+            for cells in zip(*columns.values(), strict=True):
+                record = dict(zip(columns, cells, strict=True))
+                try:
+                    line = encode(record)
+                except ValueError:
+                    line = encode(_json_value(record))
+                file.write(line + "\n")
+
+        yield write
+
+
+@contextmanager
+def _parquet_sink(path: Path, score_columns: list[str], has_top: bool) -> Iterator[_Sink]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    names = pa.list_(pa.string())
+    types = {"id": pa.string(), "labels": names}
+    if has_top:
+        types.update(top_labels=names, top_scores=pa.list_(pa.float64()))
+    types.update(dict.fromkeys(score_columns, pa.float64()))
+
+    def kept_text(cell: Any) -> str | None:
+        # Text is the one type that is sure to fit the rows still to come.
+        if isinstance(cell, list | dict):
+            return json.dumps(_json_value(cell), ensure_ascii=False, default=cell_text)
+        return (
+            None
+            if cell is None
+            else (cell if isinstance(cell, str) else cell_text(cell)).encode(errors="replace").decode()
+        )
+
+    with path.open("wb") as file, ExitStack() as stack:
+        writer = None
+
+        def write(columns: _Columns) -> None:
+            nonlocal writer
+            table = pa.table(
+                {
+                    name: pa.array(cells, types[name])
+                    if name in types
+                    else pa.array(map(kept_text, cells), pa.string())
+                    for name, cells in columns.items()
+                }
+            )
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
+            writer.write_table(table)
+
+        yield write

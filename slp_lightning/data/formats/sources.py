@@ -1,0 +1,161 @@
+"""Telling what a path holds, and opening it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from slp_lightning.data.formats.coco import is_coco
+from slp_lightning.data.formats.delimited import open_delimited
+from slp_lightning.data.formats.header import Expectation
+from slp_lightning.data.formats.image_files import has_image_suffix
+from slp_lightning.data.formats.json_tables import is_json_lines, json_lines_table, json_table, load_json
+from slp_lightning.data.formats.layout import Layout
+from slp_lightning.data.formats.names import loose_name
+from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.table import Table
+from slp_lightning.data.formats.text_files import find_encoding, format_suffix, open_bytes, open_text
+from slp_lightning.data.formats.voc import is_voc
+from slp_lightning.errors import InputError, did_you_mean
+from slp_lightning.inputs import Kind
+
+IMAGE_FORMATS = ("voc", "coco", "folder", "image")
+FEATURE_FORMATS = ("arff", "libsvm", "mat")
+_RECIPES = {"image": "configs/image.yaml", "table": "configs/table.yaml"}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A path whose format is known.
+
+    Attributes:
+        path: The file or folder.
+        format: The name of the format.
+        encoding: The encoding, if it is text.
+        document: The content, if it is JSON that had to be parsed to tell.
+    """
+
+    path: Path
+    format: str
+    encoding: str = "utf-8"
+    document: Any = None
+
+
+def identify(path: Path | str, options: ReadOptions, kind: Kind | None) -> Source:
+    """Find the format, by content where that tells, and check that it can hold this kind of input."""
+    source = _identify(Path(path).expanduser(), options, kind)
+    holds = (
+        "image" if source.format in IMAGE_FORMATS else "table" if source.format in FEATURE_FORMATS else None
+    )
+    if kind and holds and kind != holds:
+        if source.format == "folder":
+            raise InputError(f"{path} is a folder, but a {kind} model reads a file. Name the file in it.")
+        raise InputError(
+            f"{path} holds {'images' if holds == 'image' else 'features'} ({source.format}), but the model "
+            f"takes {kind} input. Use a model that is trained with {_RECIPES[holds]}."
+        )
+    return source
+
+
+def _identify(path: Path, options: ReadOptions, kind: Kind | None) -> Source:
+    try:
+        if not path.exists():
+            nearby = [other.name for other in path.parent.iterdir()] if path.parent.is_dir() else []
+            raise InputError(f"{path} does not exist.{did_you_mean(path.name, nearby)}")
+        if is_voc(path):
+            return Source(path, "voc")
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if path.is_dir():
+        return Source(path, "folder")
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe or device, which can be read only once. Save it as a file first.")
+    if has_image_suffix(path.name):
+        return Source(path, "image")
+
+    suffix = format_suffix(path)
+    with open_bytes(path) as file:
+        start = file.read(8)
+    if not start:
+        raise InputError(f"{path} is empty.")
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old or password-protected workbook. Save it as plain xlsx or CSV.")
+    if start.startswith(b"PK\3\4"):
+        return Source(path, "xlsx")
+    if start.startswith(b"PAR1\x15") or suffix == ".parquet":
+        return Source(path, "parquet")
+    if suffix in (".mat", ".arff"):
+        return Source(path, suffix[1:])
+    return _identify_text(path, suffix, find_encoding(path, options.encoding), kind)
+
+
+def _identify_text(path: Path, suffix: str, encoding: str, kind: Kind | None) -> Source:
+    with open_text(path, encoding) as file:
+        head = file.read(1 << 16)
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head):
+        if is_json_lines(path, encoding):
+            return Source(path, "jsonl", encoding)
+        document = load_json(path, encoding)
+        return Source(path, "coco" if is_coco(document) else "json", encoding, document)
+    if re.match(r"\s*<(\?xml|!doctype|html|table)", head, re.IGNORECASE) and suffix not in (".txt", ".csv"):
+        raise InputError(f"{path} is XML or HTML, not a table. Save it as xlsx or CSV, or give a VOC folder.")
+    if re.match(r"(\s*%[^\n]*\n)*+\s*@relation\s", head, re.IGNORECASE):
+        return Source(path, "arff")
+    if suffix in (".svm", ".libsvm", ".svmlight"):
+        return Source(path, "libsvm")
+    if kind in (None, "table") and suffix not in (".csv", ".tsv") and re.search(r"\d:[-+.\d]", head):
+        from slp_lightning.data.formats.libsvm import looks_like_libsvm
+
+        if looks_like_libsvm(head):
+            return Source(path, "libsvm")
+    return Source(path, "csv", encoding)
+
+
+@contextmanager
+def open_table(
+    source: Source, options: ReadOptions, before: Layout, may_be_lines: bool = False
+) -> Iterator[Table]:
+    """Open a source that is a table. `may_be_lines` allows plain text with one input a line."""
+    path = source.path
+    expected = Expectation(_expected_names(options, before), options.header, not before.header, may_be_lines)
+    if source.format == "jsonl":
+        yield _with_distinct_columns(json_lines_table(path, source.encoding))
+    elif source.format == "json":
+        yield _with_distinct_columns(json_table(path, source.document, format_suffix(path) == ".jsonl"))
+    elif source.format == "parquet":
+        # These two libraries are slow to import, so only their own files wait for them.
+        from slp_lightning.data.formats.parquet import open_parquet
+
+        with open_parquet(path) as table:
+            yield _with_distinct_columns(table)
+    elif source.format == "xlsx":
+        from slp_lightning.data.formats.workbook import open_workbook
+
+        with open_workbook(path, options.sheet, expected, before.options.get("sheet")) as table:
+            yield _with_distinct_columns(table)
+    else:
+        unusual = before.options.get("delimiter")
+        with open_delimited(path, source.encoding, options.delimiter, expected, unusual) as table:
+            yield _with_distinct_columns(table)
+
+
+def _expected_names(options: ReadOptions, before: Layout) -> frozenset[str]:
+    names = before.columns_in_use() if before.header else []
+    roles = (options.text_columns, options.label_columns, options.feature_columns)
+    for setting in (*roles, options.image_column, options.id_column, options.group_column):
+        names += [setting, *re.split(r",|\.\.", setting)] if isinstance(setting, str) else setting or []
+    return frozenset(loose_name(name) for name in names if loose_name(name) and not name.strip().isdigit())
+
+
+def _with_distinct_columns(table: Table) -> Table:
+    """Tell columns of the same name apart. The table remembers them, so that none is used by chance."""
+    seen: Counter[str] = Counter()
+    for position, name in enumerate(table.columns):
+        seen[name] += 1
+        if seen[name] > 1:
+            table.columns[position] = f"{name} ({seen[name]})"
+            table.repeated |= {name}
+    return table

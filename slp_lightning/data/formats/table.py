@@ -1,0 +1,116 @@
+"""A table of any format, as named columns of cells."""
+
+import datetime
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from slp_lightning.errors import InputError
+
+# A row's number in its file, and its cells.
+Record: TypeAlias = tuple[int, Sequence[Any]]
+
+
+@dataclass
+class Table:
+    """An open table, whose rows are read as they are asked for.
+
+    Attributes:
+        path: The file.
+        format: The name of its format.
+        columns: One name a column. A column with no name is called by its position, from 1.
+        records: The rows, each with one cell a column.
+        unnamed: The columns that the file gave no name.
+        unit: What the numbers of the records count, for messages.
+        delimiter: What stands between the cells, in delimited text.
+        repeated: The names that the file gave to more than one column.
+    """
+
+    path: Path
+    format: str
+    columns: list[str]
+    records: Iterator[Record]
+    unnamed: frozenset[str] = frozenset()
+    unit: str = "row"
+    delimiter: str | None = None
+    repeated: frozenset[str] = frozenset()
+
+    @property
+    def has_header(self) -> bool:
+        return len(self.unnamed) < len(self.columns)
+
+    def read(self, max_rows: int) -> "Block":
+        """The next rows."""
+        records = list(islice(self.records, max_rows))
+        columns = list(zip(*(cells for _, cells in records), strict=True)) or [() for _ in self.columns]
+        return Block(self, [number for number, _ in records], dict(zip(self.columns, columns, strict=True)))
+
+
+@dataclass
+class Block:
+    """Some rows of a table, in memory."""
+
+    table: Table
+    numbers: list[int]
+    _cells: dict[str, Sequence[Any]]
+    _texts: dict[str, list[str]] = field(default_factory=dict)
+    _counts: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def cells(self, column: str) -> Sequence[Any]:
+        """A column's values, with the types that the file gave them."""
+        return self._cells[column]
+
+    def texts(self, column: str) -> list[str]:
+        """A column's values as text, without outer spaces."""
+        if column not in self._texts:
+            self._texts[column] = [
+                cell.strip() if type(cell) is str else cell_text(cell) for cell in self._cells[column]
+            ]
+        return self._texts[column]
+
+    def counts(self, column: str) -> Counter[str]:
+        """How often each text occurs in a column, in order of first appearance and without the empty one."""
+        if column not in self._counts:
+            self._counts[column] = Counter(filter(None, self.texts(column)))
+        return self._counts[column]
+
+    def where(self, position: int, column: str) -> str:
+        """The place of a cell, for a message."""
+        return f"{self.table.path}, {self.table.unit} {self.numbers[position]}, column {column!r}"
+
+    def refuse(self, column: str, text: str, problem: str) -> InputError:
+        """An error about the first cell of a column that holds `text`."""
+        return InputError(f"{self.where(self.texts(column).index(text), column)}: {problem}")
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as a spreadsheet shows it.
+
+    >>> [cell_text(cell) for cell in (None, 3.0, 0.5, True, " 007 ")]
+    ['', '3', '0.5', 'true', '007']
+    """
+    if isinstance(cell, str):
+        return cell.strip()
+    if cell is None:
+        return ""
+    if isinstance(cell, bool):
+        return "true" if cell else "false"
+    if isinstance(cell, float):
+        return "" if math.isnan(cell) else str(int(cell)) if cell.is_integer() else repr(cell)
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(cell, bytes):
+        return cell.decode("utf-8", "replace").strip()
+    return str(cell)
+
+
+def shorten(text: str, width: int = 60) -> str:
+    """A cell's text in quotes, cut to fit in a message."""
+    return repr(text if len(text) <= width else text[: width - 3] + "...")

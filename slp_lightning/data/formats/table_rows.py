@@ -1,0 +1,184 @@
+"""From the columns of a table to inputs, ids and labels."""
+
+import logging
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from slp_lightning.data.formats.features import choose_features, read_features
+from slp_lightning.data.formats.image_files import image_path
+from slp_lightning.data.formats.label_cells import read_label_cells
+from slp_lightning.data.formats.label_columns import choose_labels
+from slp_lightning.data.formats.layout import Layout
+from slp_lightning.data.formats.names import loose_name
+from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.roles import Roles
+from slp_lightning.data.formats.rows import Rows, encode_labels, row_numbers
+from slp_lightning.data.formats.table import Block, Table, cell_text
+from slp_lightning.data.formats.yes_no import read_yes_no
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.inputs import Inputs, Kind
+from slp_lightning.limits import MAX_ROWS, MAX_TEXT_LENGTH
+
+log = logging.getLogger(__name__)
+
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+class InputReader:
+    """Settles the columns on a table's first rows, and then reads inputs and ids from any of its rows."""
+
+    def __init__(
+        self, block: Block, options: ReadOptions, kind: Kind | None, before: Layout, need_labels: bool
+    ) -> None:
+        self.roles = roles = Roles(block, before)
+        self.layout = roles.layout
+        roles.take_options(options)
+        roles.choose_id()
+        self.kind: Kind = kind or roles.find_kind()
+        if self.kind == "text":
+            roles.choose_text()
+        elif self.kind == "image":
+            roles.choose_image()
+            self._image_root = self._find_image_root(block, options)
+        if need_labels:
+            choose_labels(roles, self.kind)
+        if self.kind == "table":
+            choose_features(roles)
+        roles.finish()
+        self._warned_of_empty_text = False
+
+    def inputs(self, block: Block) -> Inputs:
+        if self.kind == "table":
+            return read_features(self.roles, block)
+        return self._texts(block) if self.kind == "text" else self._paths(block)
+
+    def ids(self, block: Block, rows_before: int = 0) -> list[str]:
+        if self.layout.id_column:
+            return block.texts(self.layout.id_column)
+        if block.table.format == "lines":
+            return list(map(str, block.numbers))
+        return row_numbers(len(block), rows_before + 1)
+
+    def describe(self) -> str:
+        """The choices, in a line."""
+        layout = self.layout
+        if self.kind == "table":
+            parts = [f"features from {some_of(layout.feature_names, 4)}"]
+            parts += [f"nominal: {some_of(layout.categories, 4)}"] if layout.categories else []
+        elif self.kind == "image":
+            parts = [f"images from {layout.image_column!r}, in {self._image_root}"]
+        else:
+            parts = [
+                "one text a line" if layout.format == "lines" else f"text from {some_of(layout.text_columns)}"
+            ]
+        if layout.yes_no:
+            parts.append(f"labels from the yes/no columns {some_of(layout.label_columns, 12)}")
+        elif layout.label_columns:
+            split = f", separated by {layout.label_separator!r}" if layout.label_separator else ""
+            parts.append(f"labels from {some_of(layout.label_columns)}{split}")
+        parts.append(f"ids from {layout.id_column!r}" if layout.id_column else "rows numbered from 1")
+        parts += [f"groups from {layout.group_column!r}"] if layout.group_column else []
+        parts += [f"not used: {some_of(layout.unused_columns, 4)}"] if layout.unused_columns else []
+        return "; ".join(parts)
+
+    def _texts(self, block: Block) -> list[str]:
+        columns = [_texts_of(block, column) for column in self.layout.text_columns]
+        texts = ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
+        if texts:
+            longest = max(texts, key=len)
+            MAX_TEXT_LENGTH.check(
+                len(longest), block.where(texts.index(longest), self.layout.text_columns[0])
+            )
+        if "" in texts and not self._warned_of_empty_text:
+            self._warned_of_empty_text = True
+            log.warning(
+                f"{block.where(texts.index(''), self.layout.text_columns[0])} is empty. Rows without text are "
+                f"kept ({texts.count(''):,} of {len(texts):,} read)."
+            )
+        return texts
+
+    def _paths(self, block: Block) -> list[Path]:
+        column = self.layout.image_column or ""
+        cells = block.texts(column)
+        for cell in cells:
+            if not cell:
+                raise block.refuse(column, cell, "the image path is empty. Fill it in, or remove the row.")
+            if re.match(r"https?://|s3://|gs://|data:image", cell) or "\0" in cell:
+                raise block.refuse(
+                    column, cell, "this is not a path. Save the images as files, and name those."
+                )
+        return [image_path(self._image_root, cell) for cell in cells]
+
+    def _find_image_root(self, block: Block, options: ReadOptions) -> Path:
+        if options.image_root:
+            return image_root(options)
+        here = block.table.path.absolute().parent
+        trained = self.roles.before.options.get("image_root")
+        roots = [*([Path(trained).expanduser().absolute()] if trained else []), here, here / "images"]
+        cells = block.texts(self.layout.image_column or "")[:50]
+        return max(roots, key=lambda root: sum(os.path.isfile(image_path(root, cell)) for cell in cells))  # noqa: PTH113
+
+
+def image_root(options: ReadOptions) -> Path:
+    """The folder that the options name."""
+    root = Path(options.image_root or "").expanduser().absolute()
+    if not root.is_dir():
+        raise InputError(f"--data.image_root is {options.image_root!r}, which is not a folder.")
+    return root
+
+
+def _texts_of(block: Block, column: str) -> list[str]:
+    texts = [
+        " ".join(map(cell_text, cell)) if type(cell) is list else text.replace("\r\n", "\n")
+        for cell, text in zip(block.cells(column), block.texts(column), strict=True)
+    ]
+    if block.table.format.startswith("json"):
+        # A text that was cut in the middle of an emoji would stop the tokenizer.
+        return [text if text.isascii() else _HALF_CHARACTER.sub("\ufffd", text) for text in texts]
+    return texts
+
+
+def read_table_rows(table: Table, options: ReadOptions, kind: Kind | None, before: Layout) -> Rows:
+    """Read a whole labelled table."""
+    block = table.read(MAX_ROWS.value + 1)
+    MAX_ROWS.check(len(block), table.path)
+    if not len(block):
+        raise InputError(f"{table.path} has no rows below its header ({some_of(table.columns)}).")
+    reader = InputReader(block, options, kind, before, need_labels=True)
+    layout, unknown = reader.layout, None
+    if layout.yes_no:
+        targets, unknown = read_yes_no(block, layout.label_columns)
+        names = _spelt_as_before(layout.label_columns, before.label_names)
+    else:
+        labels, layout.label_separator = read_label_cells(
+            block, layout.label_columns, options.label_separator, before
+        )
+        names, targets = encode_labels(labels)
+    log.info(f"{table.path}: {len(block):,} rows; {reader.describe()}.")
+
+    inputs = reader.inputs(block)
+    if reader.kind == "text" and not any(map(block.counts, layout.text_columns)):
+        raise InputError(
+            f"{table.path}: {some_of(layout.text_columns)} holds no text. Check --data.text_columns."
+        )
+    groups = _groups(block, layout.group_column) if layout.group_column else None
+    return Rows(reader.kind, inputs, reader.ids(block), names, targets, unknown, groups, asdict(layout))
+
+
+def _spelt_as_before(columns: list[str], trained: list[str]) -> list[str]:
+    """The label that each yes/no column stands for: a header in another case is still the same label."""
+    absent = {loose_name(name): name for name in set(trained) - set(columns)}
+    known = set(trained)
+    return [column if column in known else absent.pop(loose_name(column), column) for column in columns]
+
+
+def _groups(block: Block, column: str) -> list[str]:
+    keys = block.texts(column)
+    if "" in keys:
+        log.warning(f"{block.where(keys.index(''), column)} is empty. Each such row is a group of its own.")
+    return [
+        key or f"({block.table.path.name}, row {number})"
+        for key, number in zip(keys, block.numbers, strict=True)
+    ]
