@@ -3,7 +3,7 @@
 import math
 
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.nn.functional import softplus, threshold
 
 from slp_lightning.losses.checks import number
 from slp_lightning.losses.parts import BaseLoss
@@ -26,6 +26,6 @@ class Focal(BaseLoss):
         self.scale = number(self, "scale", scale, above=0)
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
-        wrong_logits = logits * (1 - 2 * targets)
-        wrong_logits = wrong_logits.clamp(min=math.log(NEGLIGIBLE_LOSS) / (self.gamma + 1))
+        lowest = math.log(NEGLIGIBLE_LOSS) / (self.gamma + 1)
+        wrong_logits = threshold(logits * (1 - 2 * targets), lowest, lowest)
         return self.scale * wrong_logits.sigmoid().pow(self.gamma) * softplus(wrong_logits)

@@ -58,7 +58,7 @@ class Coefficients(nn.Module):
 
         def fill(block: Block, mix: Mix) -> None:
             values = mix.proportion * block.proportion + mix.cooccurrence * block.cooccurrence
-            fixed[block.lines] = torch.from_numpy(np.where(block.live, values, DEAD))
+            fixed[block.lines] = fixed.new_tensor(np.where(block.live, values, DEAD))
             live_by_line[block.lines], totals_by_line[block.lines] = block.live.sum(1), values.sum(1)
 
         for block in cells.negatives():
@@ -91,7 +91,7 @@ class Coefficients(nn.Module):
         return scaled(self.variance.values, self._weighted_scaling()).add_(self.fixed).clamp_(min=0)
 
     def eta(self, v: float | None) -> Tensor:
-        """The live cells' mean if `v` is None, else v fifths of the way from their highest to their lowest."""
+        """The live cells' mean if `v` is None, else v fifths of the way from highest to lowest."""
         return self._eta(self._weighted_scaling(), v)
 
     def _weighted_scaling(self) -> Scaling:

@@ -214,7 +214,7 @@ class SLP(Perturbation):
         """The task's negatives over the cell's size, or the logarithm of that, scaled to [0, 1]."""
         table = torch.zeros_like(self._set_up().fixed)
         for block in chain(self._cells.negatives(), [self._cells.positives()]):
-            table[block.lines] = torch.from_numpy(block.proportion)
+            table[block.lines] = table.new_tensor(block.proportion)
         return as_matrix(table)
 
     @property
@@ -222,7 +222,7 @@ class SLP(Perturbation):
         """The share of the column label's rows that also have the row's label, scaled to [0, 1]."""
         table = torch.zeros_like(self._set_up().fixed)
         for block in self._cells.negatives():
-            table[block.lines] = torch.from_numpy(block.cooccurrence)
+            table[block.lines] = table.new_tensor(block.cooccurrence)
         return as_matrix(table)
 
     def _set_up(self) -> Coefficients:

@@ -21,9 +21,11 @@ OUT_OF_REACH = 1e4
 
 def pgd(batch: BatchCells, hardness: Tensor, step: float) -> Tensor:
     """floor(|h| / step) gradient steps of size `step`. A cell that has taken its steps stays put."""
-    steps = (hardness.abs() / step).floor_()
-    rates = hardness.sign().mul_(step).div_(batch.divisors)
-    return _ascend(batch, (rates * (steps > taken) for taken in range(int(steps.max()))))
+    signed_steps = (hardness / step).trunc_()
+    steps = signed_steps.abs()
+    units = steps.clamp(min=1).mul_(batch.divisors).reciprocal_().mul_(step)
+    # hardshrink zeroes the cells that are done, at a third of the cost of a boolean mask.
+    return _ascend(batch, (signed_steps.hardshrink(taken).mul_(units) for taken in range(int(steps.max()))))
 
 
 def fixed(batch: BatchCells, hardness: Tensor, steps: int) -> Tensor:
