@@ -42,8 +42,8 @@ class RenCECps(Benchmark):
         posts = dict(sorted((path.stem, path) for path in folder.rglob("cet_*.xml")))
         if not posts:
             raise InputError(
-                f"{folder} holds no cet_*.xml. Ren-CECps is licensed and cannot be downloaded: ask its authors "
-                "(Quan and Ren, Tokushima University) for the 1,487 XML files, and put them there."
+                f"{folder} holds no cet_*.xml. Ren-CECps is licensed and cannot be downloaded: ask its "
+                "authors (Quan and Ren, Tokushima University) for the 1,487 XML files, and put them there."
             )
         sentences = [sentence for path in posts.values() for sentence in _sentences(path)]
         sizes = {"posts": (len(posts), 1487), "sentences": (len(sentences), 35038)}

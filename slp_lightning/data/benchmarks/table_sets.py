@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 from slp_lightning.data.downloads import Remote
 
 TableName: TypeAlias = Literal[
-    "corel5k", "rcv1_s1", "corel16k_s1", "delicious", "iaprtc12", "espgame", "mirflickr", "tmc2007", "mediamill",
-    "bookmarks", "emotions", "yeast", "flags", "enron", "tmc2007_500",
+    "corel5k", "rcv1_s1", "corel16k_s1", "delicious", "iaprtc12", "espgame", "mirflickr", "tmc2007",
+    "mediamill", "bookmarks", "emotions", "yeast", "flags", "enron", "tmc2007_500",
 ]  # fmt: skip
 
 MULAN = "https://raw.githubusercontent.com/tsoumakas/mulan/43f6389095ad71984264db4387a8074b22bc7d4a/data/multi-label"

@@ -77,7 +77,7 @@ class TableBenchmark(Benchmark):
         forms = "\n".join(f"  {' and '.join(source.files)}" for source in table_set.sources)
         raise InputError(
             f"{self.name} is not in {self.path()}, and cannot be downloaded. Get {table_set.origin}, and put "
-            f"it in that folder as one of:\n{forms}\n"
+            f"the data in that folder as one of:\n{forms}\n"
             "ARFF needs its XML file beside it. A .mat file holds X_train, Y_train, X_test and Y_test."
         )
 

@@ -119,8 +119,8 @@ def _choose(wanted: list[str] | str, names: Sequence[str], path: Path, strict: b
         matches = [pattern] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
         if strict and not matches:
             raise InputError(
-                f"{path} has no attribute {pattern!r} that is free for this role.{did_you_mean(pattern, names)} "
-                f"Choose from {some_of(names)}."
+                f"{path} has no attribute {pattern!r} that is free for this role."
+                f"{did_you_mean(pattern, names)} Choose from {some_of(names)}."
             )
         chosen += matches
     return list(dict.fromkeys(chosen))

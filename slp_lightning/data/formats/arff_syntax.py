@@ -33,7 +33,7 @@ class Attribute:
     """A column.
 
     Attributes:
-        codes: The number that stands for each value of a nominal column, or each seen so far in a text column.
+        codes: The number that stands for each value of a nominal column, or each seen so far in text.
     """
 
     name: str
@@ -129,7 +129,7 @@ def _cells(text: str) -> list[str]:
 def read_data(
     lines: Lines, attributes: Sequence[Attribute], path: Path
 ) -> tuple[np.ndarray | sparse.csr_array, Sequence[int]]:
-    """The numbers and codes of all rows, with NaN for `?`, and each row's line. The first row sets the form."""
+    """All rows' numbers and codes (NaN for `?`) and line numbers. It is sparse if its first row is."""
     parser, width = _RowParser(attributes), len(attributes)
     values, columns, row_ends, line_numbers = array("f"), array("i"), array("q", [0]), array("q")
     is_sparse, max_rows = None, MAX_ROWS.value

@@ -28,7 +28,7 @@ _LABEL_NAMES = ("target", "targets", "y", "labels", "label")
 
 
 def read_mat(path: Path | str, options: ReadOptions, *, need_labels: bool = True) -> Rows:
-    """Read `data` and `target`, or `X` and `Y`, either way round. Training and test parts are pooled in order.
+    """Read `data` and `target`, or `X` and `Y`, either way round. Training and test parts are pooled.
 
     Features are named `x1`, `x2`, ... and labels `y1`, `y2`, ... A label is 0 and 1, or -1 and 1; NaN is
     unknown. `options.feature_columns` and `options.label_columns` name other variables.
@@ -46,7 +46,7 @@ def read_mat(path: Path | str, options: ReadOptions, *, need_labels: bool = True
     if not feature_keys or (need_labels and not has_labels):
         shapes = [f"{key} {matrix.shape[0]}x{matrix.shape[1]}" for key, matrix in matrices.items()]
         raise InputError(
-            f"{path}: cannot tell the features and the labels among its matrices ({some_of(shapes) or 'none'}). "
+            f"{path}: cannot tell features from labels among its matrices ({some_of(shapes) or 'none'}). "
             "Call them X and Y, or name them with --data.feature_columns and --data.label_columns."
         )
     features, labels = [matrices[key] for key in feature_keys], []
@@ -109,8 +109,8 @@ def _rows_first(matrices: dict[str, Matrix], feature_key: str, label_key: str, p
             if turned_features.shape[0] == turned_labels.shape[0]:
                 return [turned_features, turned_labels]
     raise InputError(
-        f"{path}: {feature_key} has the shape {features.shape} and {label_key} {labels.shape}, so they do not "
-        "describe the same rows."
+        f"{path}: {feature_key} has the shape {features.shape} and {label_key} {labels.shape}, so they "
+        "do not describe the same rows."
     )
 
 
@@ -127,8 +127,8 @@ def _feature_table(values: Matrix, path: Path) -> FeatureTable:
     MAX_ROWS.check(values.shape[0], path)
     if place := first_infinite(values):
         raise InputError(
-            f"{path}: row {place[0] + 1}, feature {place[1] + 1} is infinite or too large for a 32-bit float. "
-            "Give a finite number, or NaN if it is missing."
+            f"{path}: row {place[0] + 1}, feature {place[1] + 1} is infinite or too large for a 32-bit "
+            "float. Give a finite number, or NaN if it is missing."
         )
     return FeatureTable(values, [f"x{number}" for number in range(1, values.shape[1] + 1)])
 
@@ -143,8 +143,9 @@ def _targets(
     if labels.nnz < labels.shape[0] * labels.shape[1]:
         values.add(0.0)
     if not (values <= {0, 1} or values <= {-1, 1}):
+        found = some_of(f"{value:g}" for value in sorted(values))
         raise InputError(
-            f"{path}: {' and '.join(keys)} holds the values {some_of(f'{value:g}' for value in sorted(values))}. "
+            f"{path}: {' and '.join(keys)} holds the values {found}. "
             "Labels must be 0 and 1, or -1 and 1, with one column each and NaN where one is unknown."
         )
     unknown = labels.copy()

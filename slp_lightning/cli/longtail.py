@@ -1,0 +1,83 @@
+"""`longtail`."""
+
+from argparse import ArgumentParser
+from dataclasses import fields
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from slp_lightning.data.formats import ReadOptions, Rows, read_rows
+from slp_lightning.data.long_tail import Profile, cut_long_tail, profile_counts
+from slp_lightning.data.row_files import write_rows
+from slp_lightning.errors import InputError
+
+_LABELS_SHOWN = 30
+
+
+def run(args: list[str]) -> None:
+    given = _parser().parse_args(args)
+    if given.output.resolve() == given.file.resolve():
+        raise InputError(
+            f"--output is {given.file} itself, whose other rows would be lost. Give another name."
+        )
+    if given.seed < 0:
+        raise InputError(f"--seed is {given.seed}. Give 0 or more.")
+    named = {field.name: value for field in fields(ReadOptions) if (value := getattr(given, field.name))}
+    rows = read_rows(given.file, ReadOptions(**named))
+    wanted = profile_counts(
+        rows.label_counts, imbalance=given.imbalance, head_rows=given.head_rows, profile=given.profile
+    )
+    cut = cut_long_tail(rows, wanted, given.seed)
+    write_rows(cut, given.output)
+
+    Console().print(_counts_table(rows, wanted, cut))
+    print(f"Kept {len(cut):,} of {len(rows):,} rows.")
+    print(
+        f"Largest label count over the least: {_imbalance(rows):,.1f} before, {_imbalance(cut):,.1f} after."
+    )
+    print(f"Wrote {given.output}")
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="slp-lightning longtail", description="Cut a long-tailed training set out of labelled data."
+    )
+    add = parser.add_argument
+    add("file", type=Path, help="Any file or folder that fit can train on.")
+    add("--output", type=Path, required=True, help="A .csv, .tsv, .jsonl, .parquet or .arff file to write.")
+    add(
+        "--imbalance",
+        type=float,
+        default=100.0,
+        help="The largest label count over the least (default: 100).",
+    )
+    add("--head_rows", type=int, help="The rows that the most frequent label keeps (default: all).")
+    add("--profile", choices=get_args(Profile), default="exponential", help="How the counts fall with rank.")
+    add("--seed", type=int, default=0, help="Which rows are drawn (default: 0).")
+    reading = parser.add_argument_group("reading the file", "As for inspect; each is found if left out.")
+    for field in fields(ReadOptions):
+        reading.add_argument(f"--{field.name}")
+    return parser
+
+
+def _counts_table(rows: Rows, wanted: np.ndarray, cut: Rows) -> Table:
+    """The labels from the most frequent down; of many, an even spread."""
+    order = np.argsort(-rows.label_counts, kind="stable")
+    shown = order[np.linspace(0, len(order) - 1, min(len(order), _LABELS_SHOWN)).round().astype(int)]
+    caption = f"{len(shown)} of {len(order):,} labels" if len(shown) < len(order) else None
+    table = Table("Label", caption=caption, box=None)
+    columns = {"Before": rows.label_counts, "Wanted": wanted, "After": cut.label_counts}
+    for heading in columns:
+        table.add_column(heading, justify="right")
+    for label in shown:
+        table.add_row(Text(rows.label_names[label]), *(f"{counts[label]:,}" for counts in columns.values()))
+    return table
+
+
+def _imbalance(rows: Rows) -> float:
+    counts = rows.label_counts[rows.label_counts > 0]
+    return float(counts.max() / counts.min())

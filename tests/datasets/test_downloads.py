@@ -1,0 +1,133 @@
+import hashlib
+import io
+import tarfile
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from slp_lightning.data.downloads import Remote, fetch, fetch_archive, fetch_many
+from slp_lightning.errors import InputError
+
+CONTENT = b"the whole file"
+
+
+@pytest.fixture
+def remote(server):
+    (server.folder / "file").write_bytes(CONTENT)
+    return Remote(f"{server.url}/file", f"sha256:{hashlib.sha256(CONTENT).hexdigest()}")
+
+
+def files_under(folder):
+    found = (path for path in folder.rglob("*") if path.is_file() and path.name != ".download.lock")
+    return sorted(path.relative_to(folder).as_posix() for path in found)
+
+
+def serve_archive(server, kind, members):
+    if kind == "zip":
+        with zipfile.ZipFile(server.folder / "archive", "w") as archive:
+            for name in members:
+                archive.writestr(name, CONTENT)
+    else:
+        with tarfile.open(server.folder / "archive", "w") as archive:
+            for name in members:
+                member = tarfile.TarInfo(name)
+                if name.endswith("link"):
+                    member.type, member.linkname = tarfile.SYMTYPE, ".."
+                else:
+                    member.size = len(CONTENT)
+                archive.addfile(member, io.BytesIO(CONTENT))
+    return Remote(f"{server.url}/archive")
+
+
+def test_a_download_survives_passing_faults(server, remote, tmp_path):
+    server.faults += [503, "cut"]
+    fetch(remote, tmp_path / "data" / "file")
+    assert (tmp_path / "data" / "file").read_bytes() == CONTENT
+    assert files_under(tmp_path / "data") == ["file"]
+
+
+@pytest.mark.parametrize(
+    ("faults", "checksum", "message", "attempts"),
+    [(["cut"] * 3, None, "broke off", 3), ([404], None, "status 404", 1), ([], "md5:00", "instead of 00", 3)],
+)
+def test_a_failure_leaves_no_file_and_says_what_to_do(
+    server, remote, tmp_path, faults, checksum, message, attempts
+):
+    server.faults += faults
+    with pytest.raises(InputError, match=message) as error:
+        fetch(Remote(remote.url, checksum), tmp_path / "data" / "file")
+    assert f"Fetch {remote.url}" in str(error.value)
+    assert str(tmp_path / "data" / "file") in str(error.value)
+    assert files_under(tmp_path / "data") == []
+    assert server.hits["/file"] == attempts
+
+
+def test_a_file_of_the_user_is_not_checked_or_replaced(server, remote, tmp_path):
+    (tmp_path / "file").write_text("packed again")
+    fetch(remote, tmp_path / "file")
+    assert (tmp_path / "file").read_text() == "packed again"
+    assert not server.hits
+
+
+def test_no_request_is_made_when_the_file_could_not_be_kept(server, remote, tmp_path):
+    (tmp_path / "not a folder").touch()
+    with pytest.raises(InputError, match="SLP_DATA_DIR"):
+        fetch(remote, tmp_path / "not a folder" / "file")
+    with pytest.raises(InputError, match="downloads are off"):
+        fetch(remote, tmp_path / "file", allowed=False)
+    assert not server.hits
+
+
+def test_rivals_download_once(server, remote, tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: fetch(remote, tmp_path / "data" / "file"), range(4)))
+    assert server.hits["/file"] == 1
+
+
+def test_many_files_resume(server, remote, tmp_path):
+    remotes = {tmp_path / "data" / f"{number}.jpg": remote for number in range(5)}
+    server.faults.append(404)
+    with pytest.raises(InputError, match="one of 5 such files"):
+        fetch_many(remotes)
+    fetch_many(remotes)
+    assert [path.read_bytes() for path in remotes] == [CONTENT] * 5
+    assert server.hits["/file"] == 6
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_one_folder_of_an_archive_is_unpacked_beside_what_is_there(server, tmp_path, kind):
+    archive = serve_archive(server, kind, ["top/set/list.txt", "top/set/a/1.jpg", "top/set/own", "top/other"])
+    folder = tmp_path / "data"
+    folder.mkdir()
+    (folder / "own").write_text("mine")
+    for _ in range(2):
+        fetch_archive(archive, "top/set", folder, folder / "list.txt")
+    assert files_under(folder) == ["a/1.jpg", "list.txt", "own"]
+    assert (folder / "own").read_text() == "mine"
+    assert server.hits["/archive"] == 1
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_an_archive_cannot_write_outside_its_folder(server, tmp_path, kind):
+    archive = serve_archive(server, kind, ["set/list.txt", "set/../../../escaped"])
+    folder = tmp_path / "data" / "set"
+    with pytest.raises(InputError, match="outside its folder"):
+        fetch_archive(archive, "set", folder, folder / "list.txt")
+    assert files_under(tmp_path) == ["served/archive"]
+
+
+def test_links_in_an_archive_are_not_made(server, tmp_path):
+    archive = serve_archive(server, "tar", ["set/link", "set/link/file", "set/list.txt"])
+    fetch_archive(archive, "set", tmp_path / "data", tmp_path / "data" / "list.txt")
+    assert files_under(tmp_path) == ["data/link/file", "data/list.txt", "served/archive"]
+    assert not (tmp_path / "data" / "link").is_symlink()
+
+
+def test_the_wrong_archive(server, remote, tmp_path):
+    folder = tmp_path / "data"
+    with pytest.raises(InputError, match="not a whole zip or tar"):
+        fetch_archive(remote, "set", folder, folder / "list.txt")
+    with pytest.raises(InputError, match=r"holds no set/list\.txt"):
+        fetch_archive(serve_archive(server, "zip", ["set/a"]), "set", folder, folder / "list.txt")
+    assert files_under(folder) == []
