@@ -89,6 +89,7 @@ def test_is_plain():
         (lambda: SLP(steps=2.5), "whole number"),
         (lambda: SLP(solver="fix"), "Did you mean 'fixed'"),
         (lambda: SLP(characteristics=["co-occurrence"]), "Did you mean 'cooccurrence'"),
+        (lambda: SLP(characteristics="variance"), "give a list"),
         (lambda: SLP(characteristics=[]), "leaves nothing"),
         (lambda: SLP(characteristics=["variance"], alpha=1.0), "leaves nothing"),
         (lambda: TrainingLabels([[0, 1], [2, 0]]), r"train_targets\[1, 0\] is 2"),

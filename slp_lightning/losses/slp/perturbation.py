@@ -78,9 +78,9 @@ class SLP(Perturbation):
     ) -> None:
         super().__init__()
         check_choice(self, "solver", solver, get_args(Solver))
-        self.characteristics = tuple(
-            [characteristics] if isinstance(characteristics, str) else characteristics
-        )
+        if isinstance(characteristics, str):
+            raise InputError(f"SLP got characteristics={characteristics!r}: give a list of names.")
+        self.characteristics = tuple(characteristics)
         for name in self.characteristics:
             check_choice(self, "characteristics", name, get_args(Characteristic))
         if not isinstance(steps, int) or steps < 1:
