@@ -1,12 +1,12 @@
 """Cutting a split into global batches, and sharing each out over the ranks."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import DataLoader, Dataset
 
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.data.samplers import Draws
@@ -14,8 +14,7 @@ from slp_lightning.distributed import Share
 from slp_lightning.models.encoders.base import InputStore
 
 
-@dataclass
-class Batch:
+class Batch(NamedTuple):
     """One global batch as one rank sees it: its own inputs, and everybody's labels.
 
     Attributes:
@@ -57,8 +56,6 @@ class Batches(Dataset[Batch]):
         return -(-len(self.draws.rows) // self.batch_size)
 
     def __getitem__(self, index: int) -> Batch:
-        if index >= len(self):
-            raise IndexError(index)
         window = slice(index * self.batch_size, (index + 1) * self.batch_size)
         rows = self.draws.rows[window]
         share = Share(len(rows), self.rank, self.world_size)
@@ -75,4 +72,34 @@ class Batches(Dataset[Batch]):
             share=share,
             targets=torch.from_numpy(targets).float(),
             mask=None if mask is None else torch.from_numpy(mask),
+        )
+
+
+class Loader:
+    """Asks for the batches anew at the start of each pass, so that the epoch decides their order.
+
+    It is not a `DataLoader`, so Lightning does not put a sampler of its own over batches that are already
+    shared out.
+    """
+
+    def __init__(self, batches: Callable[[], Batches], num_workers: int, pin_memory: bool) -> None:
+        self.batches, self.num_workers, self.pin_memory = batches, num_workers, pin_memory
+        self.length = len(batches())
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Batch]:
+        batches = self.batches()
+        if not self.num_workers:
+            return map(batches.__getitem__, range(len(batches)))
+        return iter(
+            DataLoader(
+                batches,
+                batch_size=None,
+                num_workers=self.num_workers,
+                pin_memory=self.pin_memory,
+                # Its own generator, or it would draw from the stream that dropout uses.
+                generator=torch.Generator(),
+            )
         )

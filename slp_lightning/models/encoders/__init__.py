@@ -1,0 +1,20 @@
+"""Encoders: raw inputs to feature vectors. The heavy libraries are imported when an encoder is built."""
+
+from slp_lightning.models.encoders.base import Encoder, ImageEncoder, TableEncoder, TextEncoder
+from slp_lightning.models.encoders.features import FeatureEncoder
+from slp_lightning.models.encoders.resnet import ResNet50Encoder
+from slp_lightning.models.encoders.small_cnn import SmallCNN
+from slp_lightning.models.encoders.timm import TimmEncoder
+from slp_lightning.models.encoders.transformer import TransformerEncoder
+
+__all__ = [
+    "Encoder",
+    "FeatureEncoder",
+    "ImageEncoder",
+    "ResNet50Encoder",
+    "SmallCNN",
+    "TableEncoder",
+    "TextEncoder",
+    "TimmEncoder",
+    "TransformerEncoder",
+]

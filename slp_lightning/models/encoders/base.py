@@ -1,11 +1,14 @@
 """What every encoder offers to the tasks."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from slp_lightning.errors import InputError
 from slp_lightning.inputs import Inputs, Kind
 
 
@@ -24,6 +27,23 @@ class TensorStore:
 
     def take(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Tensor:
         return self.rows[indices]
+
+
+@dataclass
+class Interface:
+    """How a program without this package feeds an exported encoder.
+
+    Attributes:
+        examples: An input for `forward`, by name, with more than one row.
+        preprocessing: How to make such inputs, in JSON's types.
+        free_axes: The axes whose length may vary.
+        files: Further files, by name.
+    """
+
+    examples: dict[str, Tensor]
+    preprocessing: dict[str, Any]
+    free_axes: tuple[int, ...] = (0,)
+    files: dict[str, str] = field(default_factory=dict)
 
 
 class Encoder(nn.Module, ABC):
@@ -60,6 +80,10 @@ class Encoder(nn.Module, ABC):
     def forward(self, batch: Any) -> Tensor:
         """Rows x `out_features`, from what the store's `take` returned: a tensor or a dict of tensors."""
 
+    def interface(self) -> Interface:
+        """What `export` needs to know."""
+        raise InputError(f"{type(self).__name__} cannot be exported. Use Predictor or `predict` with it.")
+
 
 class TextEncoder(Encoder):
     """An encoder of strings."""
@@ -77,3 +101,6 @@ class TableEncoder(Encoder):
     """An encoder of feature tables."""
 
     kind = "table"
+
+    def interface(self) -> Interface:
+        return Interface({"features": torch.zeros(2, len(self.assets()["columns"]))}, self.assets())

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo install test test-slow test-data lint format bench
+
+demo: $(READY)
+	$(BIN)/python train.py fit --config configs/demo.yaml
+
+install: $(READY)
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --doctest-modules tests slp_lightning
+
+test-slow: $(READY)
+	$(BIN)/pytest -q -n 2 -m "slow and not real_data"
+
+# Needs SLP_DATA_DIR; see docs/datasets.md.
+test-data: $(READY)
+	$(BIN)/pytest -q -n 2 -m real_data
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(READY)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+bench: $(READY)
+	set -e; for script in benchmarks/[!_]*.py; do $(BIN)/python -m benchmarks.$$(basename $$script .py); done
+
+$(READY): pyproject.toml requirements.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -r requirements.txt
+	touch $@

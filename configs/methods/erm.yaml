@@ -1,0 +1,4 @@
+# ERM: plain binary cross-entropy.
+model:
+  loss:
+    class_path: MultiLabelLoss

@@ -1,0 +1,5 @@
+# R-BCE+NTR: negative-tolerant regularisation (Wu et al. 2020).
+extends: [r_bce.yaml]
+model:
+  loss:
+    perturbation: {class_path: NTR, kappa: "${preset.kappa}", neg_scale: "${preset.neg_scale}"}

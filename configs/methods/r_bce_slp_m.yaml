@@ -1,0 +1,5 @@
+# R-BCE+SLP(M): cells above the mean coefficient are made harder.
+extends: [r_bce.yaml]
+model:
+  loss:
+    perturbation: {class_path: SLP, delta_eps: "${preset.delta_eps}"}

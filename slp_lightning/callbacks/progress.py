@@ -1,0 +1,17 @@
+"""The progress bar."""
+
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import RichProgressBar
+
+
+class ProgressBar(RichProgressBar):
+    """Lightning's bar, with epochs counted from 1 as in the log, and only the loss beside it."""
+
+    def get_metrics(self, trainer: Trainer, task: LightningModule) -> dict[str, Any]:
+        return {name: f"{value:.4g}" for name, value in trainer.progress_bar_metrics.items()}
+
+    def _get_train_description(self, current_epoch: int) -> str:
+        last = self.trainer.max_epochs
+        return f"Epoch {current_epoch + 1}" + (f"/{last}" if last and last > 0 else "")

@@ -1,0 +1,60 @@
+"""Logging the training loss, and stopping when it diverges."""
+
+from typing import Any
+
+import torch
+from lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from slp_lightning.errors import InputError
+
+
+class TrainingLog(Callback):
+    """Logs every `log_every_n_steps` batches and at each epoch's last, and checks the losses then.
+
+    In between nothing is read from the device, so a GPU is never waited for.
+    """
+
+    def __init__(self) -> None:
+        self._losses: list[Tensor] = []
+
+    def on_train_batch_end(
+        self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self._losses.append(outputs["loss"])
+        every = getattr(trainer, "log_every_n_steps", 0)
+        if len(self._losses) != every and batch_idx + 1 < trainer.num_training_batches:
+            return
+        # Lightning has divided each loss by the accumulation factor.
+        losses = torch.stack(self._losses).cpu() * trainer.accumulate_grad_batches
+        self._losses.clear()
+        _require_finite(losses, trainer, batch_idx)
+
+        logs = {"train/loss": losses[losses.isfinite()].mean(), **outputs["logs"]}
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if hasattr(callback, "step_logs"):
+                logs.update(callback.step_logs(task))
+        values = {key: float(value) for key, value in logs.items()}
+        values["train/lr"] = max(group["lr"] for group in trainer.optimizers[0].param_groups)
+        trainer.callback_metrics["train/loss"] = logs["train/loss"]
+        trainer.progress_bar_metrics["loss"] = values["train/loss"]
+        for logger in trainer.loggers:
+            logger.log_metrics({**values, "epoch": trainer.current_epoch}, step=trainer.global_step)
+
+
+def _require_finite(losses: Tensor, trainer: Trainer, last_batch: int) -> None:
+    bad = ~losses.isfinite()
+    # Under float16 an overflow now and then is normal: the scaler skips that step.
+    if bad.all() or (bad.any() and trainer.precision != "16-mixed"):
+        first = int(bad.nonzero()[0])
+        raise diverged(
+            trainer, f"The loss became {losses[first]} at step {last_batch + 2 - len(losses) + first}"
+        )
+
+
+def diverged(trainer: Trainer, what: str) -> InputError:
+    causes = "the learning rate is too high: lower --model.optimizer.lr, or set --trainer.gradient_clip_val 1"
+    if trainer.precision == "16-mixed":
+        causes += "; or float16 overflows: use --trainer.precision bf16-mixed"
+    kept = " The checkpoints of the last whole epoch are untouched." if trainer.current_epoch else ""
+    return InputError(f"{what} of epoch {trainer.current_epoch + 1}. Most likely {causes}.{kept}")

@@ -1,0 +1,58 @@
+"""The command line. It picks the command before it imports anything heavy."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from slp_lightning import __version__
+from slp_lightning.cli.terminal import show_log
+from slp_lightning.errors import InputError, did_you_mean
+
+# Each command's function takes the remaining arguments.
+_COMMANDS = {
+    "inspect": ("inspect.run", "Show what a file holds, before training on it."),
+    "fit": ("lightning_commands.fit", "Train a model, or resume a run."),
+    "validate": ("lightning_commands.validate", "Evaluate a finished model on validation rows."),
+    "test": ("lightning_commands.test", "Evaluate a finished model on test rows."),
+    "predict": ("lightning_commands.predict", "Label new rows with a finished model."),
+    "export": ("export.run", "Write a finished model as ONNX."),
+    "compare": ("compare.run", "Run methods side by side, and write the table."),
+    "longtail": ("longtail.run", "Cut a long-tailed training set out of labelled data."),
+}
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    command, *rest = (sys.argv[1:] if args is None else args) or ["--help"]
+    if command in ("-h", "--help", "--version"):
+        print(__version__ if command == "--version" else _usage())
+        return 0
+    # By default torch's threads spin while they wait, which makes a run ten times slower on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    try:
+        if command not in _COMMANDS:
+            raise InputError(
+                f"There is no command {command!r}.{did_you_mean(command, _COMMANDS)}\n\n{_usage()}"
+            )
+        module, function = _COMMANDS[command][0].split(".")
+        with show_log():
+            getattr(import_module(f"{__name__}.{module}"), function)(rest)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        if os.environ.get("SLP_TRACEBACK"):
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _usage() -> str:
+    lines = [f"  {name:<10}{purpose}" for name, (_, purpose) in _COMMANDS.items()]
+    start = "Start with: slp-lightning fit --config configs/demo.yaml"
+    return "\n".join(["usage: slp-lightning COMMAND [--help] [OPTIONS]", "", *lines, "", start])

@@ -1,0 +1,19 @@
+"""`export`."""
+
+from argparse import ArgumentParser
+
+from slp_lightning.cli.results import show_result
+
+
+def run(args: list[str]) -> None:
+    parser = ArgumentParser(prog="slp-lightning export", description="Write a finished model as ONNX.")
+    parser.add_argument("--ckpt_path", required=True, help="A run's best.ckpt.")
+    parser.add_argument("--output", required=True, help="The folder to write to.")
+    parser.add_argument(
+        "--trust_checkpoint", action="store_true", help="Allow classes from outside this package."
+    )
+    given = parser.parse_args(args)
+
+    from slp_lightning.runs.export import export
+
+    show_result(export(given.ckpt_path, given.output, given.trust_checkpoint))

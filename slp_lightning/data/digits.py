@@ -1,0 +1,56 @@
+"""The demo's data, which needs no download."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from slp_lightning.data.formats.rows import Rows, indicator_matrix, row_numbers
+from slp_lightning.data.module import MultiLabelDataModule, Splits
+
+_NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
+_CANVAS, _CELL, _DIGIT = 20, 10, 8
+
+
+@dataclass(kw_only=True, eq=False)
+class Digits(MultiLabelDataModule):
+    """Pictures of one to four handwritten digits, labelled with the digits that they show.
+
+    Each digit is about half as frequent as the one before, and tends to bring along the digit three below
+    it. The handwriting is the UCI set of Alpaydin and Kaynak that ships in scikit-learn; no sample of it is
+    used in two splits.
+    """
+
+    kind = "image"
+
+    train_rows: int = 1500
+    """The number of training pictures."""
+    held_out_rows: int = 1000
+    """The number of validation pictures, and of test pictures."""
+
+    def read_splits(self) -> Splits:
+        from sklearn.datasets import load_digits
+
+        samples, digits = load_digits(return_X_y=True)
+        samples = (samples.reshape(-1, _DIGIT, _DIGIT) * 255 / 16).astype(np.uint8)
+        rng = np.random.default_rng(0)
+        part = rng.choice(3, size=len(digits), p=[0.6, 0.2, 0.2])
+
+        def compose(split: int, count: int) -> Rows:
+            return _compose([samples[(part == split) & (digits == d)] for d in range(10)], count, rng)
+
+        return Splits(
+            compose(0, self.train_rows), compose(1, self.held_out_rows), compose(2, self.held_out_rows)
+        )
+
+
+def _compose(samples_by_digit: list[np.ndarray], count: int, rng: np.random.Generator) -> Rows:
+    frequency = 0.56 ** np.arange(10)
+    pictures, labels = np.zeros((count, _CANVAS, _CANVAS), dtype=np.uint8), []
+    for picture in pictures:
+        shown = set(rng.choice(10, size=rng.integers(1, 3), p=frequency / frequency.sum()).tolist())
+        shown |= {digit - 3 for digit in sorted(shown) if digit >= 3 and rng.random() < 0.6}
+        for digit, cell in zip(sorted(shown), rng.permutation(4), strict=False):
+            top, left = _CELL * np.array(divmod(cell, 2)) + rng.integers(_CELL - _DIGIT + 1, size=2)
+            picture[top : top + _DIGIT, left : left + _DIGIT] = rng.choice(samples_by_digit[digit])
+        labels.append(shown)
+    return Rows("image", list(pictures), row_numbers(count), _NAMES, indicator_matrix(labels, 10))

@@ -1,0 +1,176 @@
+"""DataModules for a user's own files."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from lightning import Trainer
+
+from slp_lightning.data.folds import cross_validation
+from slp_lightning.data.formats import ReadOptions, Rows, read_rows, stream_inputs
+from slp_lightning.data.module import MultiLabelDataModule, Splits
+from slp_lightning.data.splits import stratified_split
+from slp_lightning.distributed import Share
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.images import check_images
+from slp_lightning.inputs import take_inputs
+from slp_lightning.models.scorers import Scorer
+
+log = logging.getLogger(__name__)
+
+
+class Passengers:
+    """What goes from an input row to its output row untouched. Lightning does not look inside it."""
+
+    def __init__(self, ids: list[str], kept: dict[str, list[Any]]) -> None:
+        self.ids, self.kept = ids, kept
+
+
+class PredictionBatch(NamedTuple):
+    inputs: Any
+    share: Share
+    passengers: Passengers
+
+
+@dataclass(kw_only=True, eq=False)
+class FileDataModule(ReadOptions, MultiLabelDataModule):
+    """Labelled rows from files. With only `train`, validation and test rows are split off it."""
+
+    train: str | None = None
+    """The file or folder to train on."""
+    val: str | None = None
+    """The rows on which the epoch and the thresholds are chosen."""
+    test: str | None = None
+    """The rows for the final metrics."""
+    predict: str | None = None
+    """The rows for `predict` to label."""
+    val_fraction: float = 0.1
+    """The share of `train` to validate on, when there is no `val` file."""
+    test_fraction: float = 0.1
+    """The share of `train` to test on, when there is neither a `val` nor a `test` file."""
+    split_seed: int = 0
+    """The seed of the split, which does not change with the seed of the training."""
+    fold: int | None = None
+    """Cross-validate instead: hold out a tenth for validation, and test on this fold of the rest, from 0."""
+    folds: int = 10
+    """The number of folds."""
+    min_label_count: int = 1
+    """Leave out the labels that are on fewer rows of `train`."""
+
+    def read(self, path: str, like: dict[str, Any] | None = None) -> Rows:
+        """One labelled file, read as `like` says where the options are silent."""
+        rows = read_rows(Path(path), self, kind=self.kind, like=like or None)
+        if self.kind == "image":
+            check_images(rows.inputs)  # type: ignore[arg-type]
+        return rows
+
+    def read_splits(self) -> Splits:
+        if self.train is None:
+            raise InputError("There is nothing to train on. Name your file with --data.train FILE.")
+        train = self._without_rare_labels(self.read(self.train))
+        splits = self._split_at_random(train) if self.fold is None else self._split_by_fold(train, self.fold)
+        if self.val:
+            splits = replace(splits, val=self.read(self.val, train.layout))
+        if self.test:
+            splits = replace(splits, test=self.read(self.test, train.layout))
+        _warn_about_shared_rows(splits)
+        return splits
+
+    def _without_rare_labels(self, rows: Rows) -> Rows:
+        counts = dict(zip(rows.label_names, rows.label_counts, strict=True))
+        least = max(self.min_label_count, 1)
+        kept = [name for name, count in counts.items() if count >= least]
+        if not rows.targets.nnz:
+            raise InputError(f"No row of {self.train} has a known label, so it cannot be trained on.")
+        if not kept:
+            raise InputError(
+                f"No label of {self.train} is on {least} rows; the most frequent is on {max(counts.values())}. "
+                "Lower --data.min_label_count."
+            )
+        if dropped := [name for name, count in counts.items() if count < least]:
+            reason = "are on no row" if least == 1 else f"are on fewer than {least} rows"
+            log.warning(
+                "%d label(s) %s of %s, and are left out: %s.",
+                len(dropped),
+                reason,
+                self.train,
+                some_of(dropped),
+            )
+        return rows.with_labels(kept)
+
+    def _split_at_random(self, rows: Rows) -> Splits:
+        if min(self.val_fraction, self.test_fraction) < 0 or self.val_fraction + self.test_fraction >= 1:
+            raise InputError(
+                f"--data.val_fraction {self.val_fraction} and --data.test_fraction {self.test_fraction} must "
+                "each be 0 or more, and add up to less than 1."
+            )
+        if self.val:
+            return Splits(rows)
+        fractions = [self.val_fraction, 0 if self.test else self.test_fraction]
+        train, val, test = map(rows.take, stratified_split(rows, fractions, self.split_seed))
+        if self.val_fraction and not val:
+            log.warning("%s has too few rows or groups to set any aside for validation.", self.train)
+        return Splits(train, val, test)
+
+    def _split_by_fold(self, rows: Rows, fold: int) -> Splits:
+        if self.val or self.test:
+            raise InputError("--data.fold makes its own splits. Drop it, or --data.val and --data.test.")
+        unit_of_row = np.unique(rows.groups or np.arange(len(rows)), return_inverse=True)[1]
+        parts = cross_validation(unit_of_row.max() + 1, fold, self.folds, self.split_seed)
+        train, val, test = (rows.take(np.flatnonzero(np.isin(unit_of_row, units))) for units in parts)
+        return Splits(train, val, test)
+
+    def prediction_batches(
+        self, scorer: Scorer, trainer: Trainer, like: dict[str, Any], keep_columns: Sequence[str]
+    ) -> Iterator[PredictionBatch]:
+        """The `predict` file in global batches, read a piece at a time."""
+        path = Path(str(self.predict))
+        for chunk in stream_inputs(path, self, kind=self.kind, like=like or None, keep_columns=keep_columns):
+            for start in range(0, len(chunk.ids), self.batch_size):
+                window = slice(start, start + self.batch_size)
+                rows = np.arange(len(chunk.ids))[window]
+                share = Share(len(rows), trainer.global_rank, trainer.world_size)
+                own = take_inputs(chunk.inputs, rows[share.rows])
+                kept = {name: values[window] for name, values in chunk.kept.items()}
+                inputs = scorer.prepare(own).take(np.arange(len(own)))
+                yield PredictionBatch(inputs, share, Passengers(chunk.ids[window], kept))
+
+
+class TextFiles(FileDataModule):
+    """Tables with a text in each row."""
+
+    kind = "text"
+
+
+class ImageFiles(FileDataModule):
+    """Tables of image paths, VOC folders and COCO files."""
+
+    kind = "image"
+
+
+class TableFiles(FileDataModule):
+    """Tables of feature vectors, also as ARFF, LIBSVM or .mat."""
+
+    kind = "table"
+
+
+def _warn_about_shared_rows(splits: Splits) -> None:
+    rows = splits.present()
+    for first, second in combinations(rows, 2):
+        seen = set(splits.digests[first])
+        shared = [
+            id_ for id_, key in zip(rows[second].ids, splits.digests[second], strict=True) if key in seen
+        ]
+        if shared:
+            log.warning(
+                "%d %s row(s) are also %s rows, which flatters the metrics (ids %s). Remove the duplicates, or "
+                "keep them together with --data.group_column.",
+                len(shared),
+                second,
+                first,
+                some_of(shared, limit=5),
+            )

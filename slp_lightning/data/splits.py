@@ -1,0 +1,55 @@
+"""A stratified split of multi-label rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from slp_lightning.data.formats.rows import Rows
+
+
+def stratified_split(rows: Rows, fractions: Sequence[float], seed: int) -> list[np.ndarray]:
+    """The row positions of the training part, and then of one part for each fraction.
+
+    This is iterative stratification (Sechidis et al. 2011): the rarest labels are dealt out first, each row
+    to the part that is shortest of that label. Rows of one group stay together, and every label has a row
+    in training before it has one elsewhere.
+    """
+    rng = np.random.default_rng(seed)
+    unit_of_row = (
+        np.arange(len(rows)) if rows.groups is None else np.unique(rows.groups, return_inverse=True)[1]
+    )
+    unit_sizes = np.bincount(unit_of_row)
+    membership = sparse.csr_array((np.ones(len(rows)), (unit_of_row, np.arange(len(rows)))))
+    unit_labels = sparse.csr_array(membership @ rows.targets.astype(np.float64))
+    units_by_label = unit_labels.tocsc()
+
+    shares = np.array([1 - sum(fractions), *fractions])
+    label_counts = rows.label_counts
+    dealt_labels, dealt_rows = np.zeros((len(label_counts), len(shares))), np.zeros(len(shares))
+    part_of_unit = np.full(len(unit_sizes), -1)
+    closed = np.where(shares > 0, 0, -np.inf)
+
+    def deal(unit: int, part: int) -> None:
+        span = slice(unit_labels.indptr[unit], unit_labels.indptr[unit + 1])
+        dealt_labels[unit_labels.indices[span], part] += unit_labels.data[span]
+        dealt_rows[part] += unit_sizes[unit]
+        part_of_unit[unit] = part
+
+    def undealt_units(label: int) -> np.ndarray:
+        units = units_by_label.indices[units_by_label.indptr[label] : units_by_label.indptr[label + 1]]
+        return rng.permutation(units[part_of_unit[units] < 0])
+
+    rarest_first = [label for label in np.argsort(label_counts, kind="stable") if label_counts[label]]
+    for label in rarest_first:
+        if not dealt_labels[label, 0]:
+            deal(undealt_units(label)[0], 0)
+    for label in rarest_first:
+        # Rounding each label the same way would give every rare label's rows to the same parts.
+        wanted = shares * label_counts[label] + rng.uniform(-0.5, 0.5, len(shares)) + closed
+        for unit in undealt_units(label):
+            deal(unit, int((wanted - dealt_labels[label]).argmax()))
+    for unit in rng.permutation(np.flatnonzero(part_of_unit < 0)):
+        deal(unit, int((shares * len(rows) - dealt_rows + closed).argmax()))
+
+    return [np.flatnonzero(part_of_unit[unit_of_row] == part) for part in range(len(shares))]

@@ -1,0 +1,38 @@
+"""Hashes of inputs by their content, whatever their file is called."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from slp_lightning.inputs import FeatureTable, Inputs, Kind
+
+
+def row_digests(inputs: Inputs, kind: Kind) -> list[bytes]:
+    """A 16-byte hash of each input."""
+    if isinstance(inputs, FeatureTable):
+        return [_digest(row) for row in _feature_rows(inputs.values)]
+    if kind == "text":
+        return [_digest(str(text).encode("utf-8", "surrogatepass")) for text in inputs]
+    return [_digest(_image_bytes(image)) for image in inputs]
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]
+
+
+def _image_bytes(image: Any) -> bytes:
+    if isinstance(image, str | Path):
+        return Path(image).read_bytes()
+    pixels = np.asarray(image)
+    return str(pixels.shape).encode() + pixels.tobytes()
+
+
+def _feature_rows(values: np.ndarray | sparse.csr_array) -> list[bytes]:
+    if isinstance(values, np.ndarray):
+        return [row.tobytes() for row in values]
+    columns, data = values.indices.astype(np.int64), values.data
+    spans = map(slice, values.indptr[:-1], values.indptr[1:])
+    return [columns[span].tobytes() + data[span].tobytes() for span in spans]

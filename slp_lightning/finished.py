@@ -1,0 +1,69 @@
+"""The finished model: what `best.ckpt` holds, and the one loader of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from slp_lightning.checkpoints import read_checkpoint, stamp, write_checkpoint
+from slp_lightning.models.scorers import Scorer, rebuild
+
+
+@dataclass
+class FinishedModel:
+    """All that it takes to label new rows, with no config, training data or network.
+
+    Attributes:
+        scorer: Preprocessing and weights.
+        label_names: The labels, in the order of the scorer's outputs.
+        label_counts: Each label's number of training rows.
+        label_groups: The positions of the head, medium and tail labels.
+        thresholds: A label is predicted when its logit is above its entry here.
+        layout: How the training file was read.
+        config: The full config of the run that made it.
+        data_hashes: A hash of each split of that run.
+    """
+
+    scorer: Scorer
+    label_names: list[str]
+    label_counts: list[int]
+    label_groups: dict[str, list[int]]
+    thresholds: np.ndarray
+    layout: dict[str, Any]
+    config: dict[str, Any]
+    data_hashes: dict[str, str]
+
+    def decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The probabilities, and which labels are predicted."""
+        return torch.from_numpy(logits).double().sigmoid().numpy(), logits > self.thresholds
+
+    def save(self, path: Path) -> None:
+        checkpoint = {
+            **stamp("model"),
+            **vars(self),
+            "scorer": self.scorer.describe(),
+            "state_dict": {key: value.cpu() for key, value in self.scorer.state_dict().items()},
+            "thresholds": torch.from_numpy(self.thresholds),
+        }
+        write_checkpoint(checkpoint, path)
+
+    @classmethod
+    def load(cls, path: str | Path, trust_checkpoint: bool = False) -> "FinishedModel":
+        """Load onto the CPU. Classes from outside this package are imported only with `trust_checkpoint`."""
+        checkpoint = read_checkpoint(Path(path), "model")
+        # Building the layers draws initial weights, which should not disturb the caller's random stream.
+        with torch.random.fork_rng(devices=[]):
+            scorer = rebuild(checkpoint["scorer"], len(checkpoint["label_names"]), trust_checkpoint)
+        scorer.load_state_dict(checkpoint["state_dict"])
+        return cls(
+            scorer=scorer.eval(),
+            label_names=checkpoint["label_names"],
+            label_counts=checkpoint["label_counts"],
+            label_groups=checkpoint["label_groups"],
+            thresholds=checkpoint["thresholds"].numpy(),
+            layout=checkpoint["layout"],
+            config=checkpoint["config"],
+            data_hashes=checkpoint["data_hashes"],
+        )

@@ -1,0 +1,100 @@
+"""From image files to normalised tensors: what all image encoders share."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from slp_lightning.errors import InputError
+from slp_lightning.images import load_image
+from slp_lightning.inputs import Inputs
+from slp_lightning.models.encoders.base import ImageEncoder, Interface
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize to a square without keeping the shape, since a crop could cut a label out; then normalise."""
+
+    size: int
+    mean: list[float]
+    std: list[float]
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        if self.size < 1 or len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+            raise InputError(
+                f"The image encoder got size={self.size}, mean={self.mean} and std={self.std}. It needs a "
+                "size above 0, three means and three standard deviations above 0."
+            )
+
+
+class PixelEncoder(ImageEncoder):
+    """An image encoder around a backbone. Pixels stay uint8 until they reach its device."""
+
+    augment: bool = False
+
+    def assemble(self, backbone: nn.Module, preprocessing: Preprocessing) -> None:
+        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.preprocessing = preprocessing
+        self.shift = nn.Buffer(255 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
+        self.scale = nn.Buffer(255 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
+        # Asking the backbone is the one way that is right for every architecture.
+        with torch.no_grad():
+            blank = torch.zeros(1, 3, preprocessing.size, preprocessing.size, dtype=torch.uint8)
+            self.out_features = self.eval()(blank).shape[1]
+        self.train()
+
+    def assets(self) -> dict[str, Any]:
+        return {"preprocessing": asdict(self.preprocessing)}
+
+    def prepare(self, inputs: Inputs) -> "ImageStore":
+        return ImageStore(inputs, self.preprocessing, self.augment)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.backbone((batch.float() - self.shift) / self.scale)
+
+    def interface(self) -> Interface:
+        size, interpolation = self.preprocessing.size, self.preprocessing.interpolation
+        pixels = torch.zeros(2, 3, size, size, dtype=torch.uint8)
+        return Interface(
+            {"pixels": pixels}, {"size": size, "interpolation": interpolation, "layout": "NCHW, RGB"}
+        )
+
+
+class ImageStore:
+    """Images that are decoded when a batch needs them."""
+
+    def __init__(self, images: Any, preprocessing: Preprocessing, augment: bool) -> None:
+        self.images, self.augment = images, augment
+        self.size = preprocessing.size
+        self.resample = Image.Resampling[preprocessing.interpolation.upper()]
+
+    def take(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Tensor:
+        pixels = np.empty((len(indices), self.size, self.size, 3), dtype=np.uint8)
+        for position, index in enumerate(indices):
+            # Twice the size needed, so that a JPEG decoded at reduced size looks like one resized in full.
+            image = load_image(self.images[index], min_side=2 * self.size)
+            if self.augment and seeds is not None:
+                pixels[position] = self._augmented(image, np.random.default_rng(seeds[position]))
+            else:
+                pixels[position] = image.resize((self.size, self.size), self.resample)
+        return torch.from_numpy(pixels).permute(0, 3, 1, 2)
+
+    def _augmented(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+        """The SLP paper's augmentation: a mild crop, a flip and colour jitter."""
+        from torchvision.transforms.v2 import functional
+
+        full = np.array(image.size)
+        kept = full * rng.uniform(0.8, 1.0, size=2)
+        corner = (full - kept) * rng.random(2)
+        box = (*corner, *np.minimum(corner + kept, full))
+        image = image.resize((self.size, self.size), self.resample, box=box)
+        if rng.random() < 0.5:
+            image = functional.horizontal_flip(image)
+        image = functional.adjust_brightness(image, 1 + rng.uniform(-32, 32) / 255)
+        image = functional.adjust_contrast(image, rng.uniform(0.5, 1.5))
+        image = functional.adjust_saturation(image, rng.uniform(0.5, 1.5))
+        return functional.adjust_hue(image, rng.uniform(-18, 18) / 360)

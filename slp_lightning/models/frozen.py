@@ -1,0 +1,105 @@
+"""The features of frozen encoders, and their cache on disk."""
+
+import hashlib
+import json
+import logging
+import time
+import uuid
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from slp_lightning.digests import row_digests
+from slp_lightning.inputs import Inputs, take_inputs
+from slp_lightning.models.encoders.base import Encoder
+from slp_lightning.models.parts import describe
+from slp_lightning.storage import atomic_path, cache_dir
+from slp_lightning.tensors import to_device
+
+log = logging.getLogger(__name__)
+
+_BATCH_ROWS = 32
+# Features are saved in pieces, so that an interrupted run loses little and can report its progress.
+_SHARD_ROWS = 512
+_SECONDS_BETWEEN_REPORTS = 20
+
+
+def encode(encoder: Encoder, inputs: Inputs) -> Tensor:
+    """Rows x features on the CPU, computed in float32 on the encoder's device."""
+    device = next(encoder.parameters()).device
+    store, features = encoder.prepare(inputs), torch.empty(len(inputs), encoder.out_features)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        for start in range(0, len(inputs), _BATCH_ROWS):
+            rows = np.arange(start, min(start + _BATCH_ROWS, len(inputs)))
+            features[rows] = encoder(to_device(store.take(rows), device)).cpu()
+    return features
+
+
+class FeatureCache:
+    """One encoder's features, keyed by its weights and preprocessing, and row by row by content.
+
+    Another split, seed or file name therefore finds the same entries. The folder can be deleted at any time.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.encoder = encoder
+        self.folder = cache_dir() / "features" / _fingerprint(encoder)
+
+    def features(self, inputs: Inputs) -> Tensor:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            # The lock makes other ranks and runs wait for these features rather than compute them too.
+            with FileLock(self.folder / "lock"):
+                return self._read_or_encode(inputs)
+        except OSError as error:
+            log.warning("Features are not cached (%s). Set SLP_CACHE_DIR to a writable folder.", error)
+            return encode(self.encoder, inputs)
+
+    def _read_or_encode(self, inputs: Inputs) -> Tensor:
+        keys = row_digests(inputs, self.encoder.kind)
+        row_of = {key: row for row, key in enumerate(keys)}
+        features = np.empty((len(keys), self.encoder.out_features), dtype=np.float32)
+        missing = dict(row_of)
+        for shard in sorted(self.folder.glob("*.npz")):
+            _fill_from(shard, missing, features)
+
+        todo = np.array(list(missing.values()), dtype=np.int64)
+        if len(todo):
+            log.info("Encoding %s rows with the frozen encoder; they are cached for later.", f"{len(todo):,}")
+        started = reported = time.monotonic()
+        for start in range(0, len(todo), _SHARD_ROWS):
+            rows = todo[start : start + _SHARD_ROWS]
+            features[rows] = encode(self.encoder, take_inputs(inputs, rows)).numpy()
+            with atomic_path(self.folder / f"{uuid.uuid4().hex}.npz") as draft, draft.open("wb") as file:
+                np.savez(file, keys=np.array([keys[row] for row in rows], "V16"), features=features[rows])
+            done, now = start + len(rows), time.monotonic()
+            if now - reported > _SECONDS_BETWEEN_REPORTS and done < len(todo):
+                minutes = (now - started) * (len(todo) - done) / done / 60
+                log.info(
+                    "Encoded %s of %s rows; about %.0f min to go.", f"{done:,}", f"{len(todo):,}", minutes
+                )
+                reported = now
+        return torch.from_numpy(features[[row_of[key] for key in keys]])
+
+
+def _fill_from(shard: Path, missing: dict[bytes, int], features: np.ndarray) -> None:
+    """Copy the rows that the shard holds, and strike them off `missing`."""
+    try:
+        with np.load(shard) as stored:
+            found = {position: key for position, key in enumerate(stored["keys"].tolist()) if key in missing}
+            if found:
+                values = stored["features"][list(found)]
+                features[[missing.pop(key) for key in found.values()]] = values
+    except (zipfile.BadZipFile, EOFError, ValueError):
+        shard.unlink()
+
+
+def _fingerprint(encoder: Encoder) -> str:
+    digest = hashlib.sha256(json.dumps([describe(encoder), encoder.assets()], sort_keys=True).encode())
+    for tensor in encoder.state_dict().values():
+        digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:24]

@@ -1,0 +1,49 @@
+"""Describing an encoder or a head in builtins, and making it again from that."""
+
+import importlib
+import inspect
+from typing import Any, TypeVar
+
+from slp_lightning.errors import InputError
+
+Part = TypeVar("Part")
+
+
+def describe(part: object) -> dict[str, Any]:
+    """The class of a part and its constructor's arguments, read from the attributes of the same names."""
+    cls = type(part)
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return {"class_path": public_path(cls), "init_args": {name: getattr(part, name) for name in names}}
+
+
+def public_path(cls: type) -> str:
+    """The path through the package that exports the class, so that checkpoints outlive a move of its file."""
+    package = cls.__module__.rpartition(".")[0]
+    exported = package and getattr(importlib.import_module(package), cls.__name__, None) is cls
+    return f"{package if exported else cls.__module__}.{cls.__name__}"
+
+
+def recreate(description: dict[str, Any], base: type[Part], trusted: bool) -> Part:
+    """An unbuilt part from its description. Unless `trusted`, only classes of this package are imported."""
+    class_path = description["class_path"]
+    require_own_class(class_path, trusted)
+    module, _, name = class_path.rpartition(".")
+    try:
+        cls = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"The checkpoint needs {class_path}, which cannot be imported ({error}). Install it, or add its "
+            "folder to PYTHONPATH."
+        ) from error
+    if not (isinstance(cls, type) and issubclass(cls, base)):
+        raise InputError(f"The checkpoint is damaged: {class_path} is not a kind of {base.__name__}.")
+    return cls(**description["init_args"])
+
+
+def require_own_class(class_path: str, trusted: bool) -> None:
+    if not trusted and not class_path.startswith("slp_lightning."):
+        raise InputError(
+            f"The checkpoint would import {class_path}, which is not part of slp_lightning. If you trust its "
+            "source, pass --trust_checkpoint (in Python, trust_checkpoint=True)."
+        )

@@ -1,0 +1,81 @@
+"""Labelling new inputs from Python."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from slp_lightning.errors import InputError
+from slp_lightning.finished import FinishedModel
+from slp_lightning.inputs import FeatureTable
+from slp_lightning.tensors import to_device
+
+
+class Prediction(dict[str, Any]):
+    """One input's result. It is a plain dict, ready for JSON, whose two entries are also attributes."""
+
+    @property
+    def labels(self) -> list[str]:
+        """The predicted labels, the most probable first."""
+        return self["labels"]
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Every label's probability."""
+        return self["scores"]
+
+
+class Predictor:
+    """A finished model, ready to use: `Predictor.load("run/best.ckpt").predict(["some text"])`."""
+
+    def __init__(self, model: FinishedModel, device: str | torch.device = "cpu") -> None:
+        self.model, self.device = model, torch.device(device)
+        model.scorer.to(self.device).eval()
+
+    @classmethod
+    def load(
+        cls, path: str | Path, device: str | torch.device = "cpu", trust_checkpoint: bool = False
+    ) -> "Predictor":
+        """Load a run's `best.ckpt`. `trust_checkpoint` allows classes from outside this package."""
+        return cls(FinishedModel.load(path, trust_checkpoint), device)
+
+    @property
+    def label_names(self) -> list[str]:
+        return self.model.label_names
+
+    def predict(self, inputs: Any, batch_size: int = 32) -> list[Prediction]:
+        """One record an input, in order.
+
+        Args:
+            inputs: Strings for a text model; paths, PIL images or uint8 arrays for an image model; a matrix,
+                or a list of rows or of dicts by column name, for a table model.
+            batch_size: How many inputs are scored at once.
+        """
+        probs, predicted = self.model.decide(self.logits(inputs, batch_size))
+        records = []
+        for row_probs, row_predicted in zip(probs, predicted, strict=True):
+            chosen = np.flatnonzero(row_predicted)
+            chosen = chosen[np.argsort(-row_probs[chosen], kind="stable")]
+            labels = [self.label_names[label] for label in chosen]
+            scores = dict(zip(self.label_names, row_probs.tolist(), strict=True))
+            records.append(Prediction(labels=labels, scores=scores))
+        return records
+
+    @torch.inference_mode()
+    def logits(self, inputs: Any, batch_size: int = 32) -> np.ndarray:
+        """The raw scores, inputs x labels."""
+        if isinstance(inputs, str | bytes | Path | dict):
+            raise InputError("predict takes a list of inputs. For a single one, write predict([x]).")
+        if hasattr(inputs, "columns"):
+            inputs = inputs.to_dict("records")
+        elif not (isinstance(inputs, np.ndarray | FeatureTable) or sparse.issparse(inputs)):
+            inputs = list(inputs)
+        count = inputs.shape[0] if sparse.issparse(inputs) else len(inputs)
+        logits = np.empty((count, len(self.label_names)), dtype=np.float32)
+        if count:
+            store = self.model.scorer.prepare(inputs)
+            for rows in np.split(np.arange(count), range(batch_size, count, batch_size)):
+                logits[rows] = self.model.scorer(to_device(store.take(rows), self.device)).cpu().numpy()
+        return logits

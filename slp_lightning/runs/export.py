@@ -1,0 +1,82 @@
+"""A finished model as ONNX, with all that another program needs to use it."""
+
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slp_lightning import __version__
+from slp_lightning.errors import InputError
+from slp_lightning.finished import FinishedModel
+from slp_lightning.models.scorers import Ensemble, Network, mean_probability
+from slp_lightning.runs.folder import RunResult, write_json
+from slp_lightning.storage import atomic_path, write_text
+
+
+class _Graph(nn.Module):
+    """Preprocessed tensors to logits, through frozen encoders too."""
+
+    def __init__(self, networks: list[Network], input_names: list[str]) -> None:
+        super().__init__()
+        self.networks: Any = nn.ModuleList(networks)
+        self.input_names = input_names
+
+    def forward(self, tensors: tuple[Tensor, ...]) -> Tensor:
+        batch = tensors[0] if len(tensors) == 1 else dict(zip(self.input_names, tensors, strict=True))
+        logits = [network.head(network.encoder(batch)) for network in self.networks]
+        return logits[0] if len(logits) == 1 else mean_probability(logits)
+
+
+def export(ckpt_path: str | Path, output: str | Path, trust_checkpoint: bool = False) -> RunResult:
+    """Write `model.onnx`, `model.json` and, for a transformer, `tokenizer.json` into a folder."""
+    if not all(map(find_spec, ("onnx", "onnxscript"))):
+        raise InputError("`export` needs the onnx extra. Run: pip install onnx onnxscript onnxruntime")
+    model, folder = FinishedModel.load(ckpt_path, trust_checkpoint), Path(output).expanduser()
+    files = {"graph": folder / "model.onnx", "description": folder / "model.json"}
+    if folder.is_file() or files["graph"].exists():
+        raise InputError(f"{folder} is a file, or already holds an export. Choose another --output folder.")
+    networks: Any = list(model.scorer.members) if isinstance(model.scorer, Ensemble) else [model.scorer]
+    encoder = networks[0].encoder
+    if any(network.encoder.assets() != encoder.assets() for network in networks):
+        raise InputError(
+            "The members of this ensemble preprocess their inputs differently. Export each alone."
+        )
+
+    interface = encoder.interface()
+    names, examples = list(interface.examples), tuple(interface.examples.values())
+    free_axes = tuple(dict.fromkeys(interface.free_axes, torch.export.Dim.DYNAMIC) for _ in examples)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program: Any = torch.onnx.export(
+            _Graph(networks, names).eval(),
+            (examples,),
+            input_names=names,
+            output_names=["logits"],
+            dynamic_shapes=(free_axes,),
+            verbose=False,
+        )
+
+    for name, content in interface.files.items():
+        files[name.partition(".")[0]] = folder / name
+        write_text(folder / name, content)
+    limit = np.finfo(np.float32).max
+    description = {
+        "slp_lightning_version": __version__,
+        "kind": model.scorer.kind,
+        "inputs": {
+            name: str(example.dtype).removeprefix("torch.") for name, example in interface.examples.items()
+        },
+        "preprocessing": interface.preprocessing,
+        "label_names": model.label_names,
+        # JSON has no infinity, which stands for a label that is never predicted.
+        "logit_thresholds": model.thresholds.clip(-limit, limit).tolist(),
+    }
+    write_json(files["description"], description)
+    with atomic_path(files["graph"]) as draft:
+        draft.write_bytes(program.model_proto.SerializeToString())
+    return RunResult(files=files)

@@ -1,0 +1,135 @@
+"""A run's folder."""
+
+import json
+import platform
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from shutil import rmtree
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from slp_lightning import __version__
+from slp_lightning.errors import InputError
+from slp_lightning.runs.layers import Config, nest
+from slp_lightning.storage import write_text
+
+_LIBRARIES = ("torch", "lightning", "torchvision", "transformers", "timm", "numpy", "scikit-learn")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """The names of the files in a run's folder."""
+
+    path: Path
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "best.ckpt"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
+    def last(self, member: int = 0) -> Path:
+        return self.path / (f"last-{member + 1}.ckpt" if member else "last.ckpt")
+
+    def best_epoch(self, member: int = 0) -> Path:
+        return self.path / (f"best_epoch-{member + 1}.ckpt" if member else "best_epoch.ckpt")
+
+    def scores(self, split: str) -> Path:
+        return self.path / f"{split}_scores.npz"
+
+    def write_config(self, config: Config) -> None:
+        write_text(self.config, yaml.safe_dump(nest(config), sort_keys=False, allow_unicode=True))
+
+    def update_record(self, entries: dict[str, Any]) -> None:
+        """Add to `run.json`, which holds the facts of a run that are not settings or metrics."""
+        versions = {"slp_lightning": __version__, "python": platform.python_version()}
+        versions.update({library: version(library) for library in _LIBRARIES})
+        write_json(self.record, {**self.read_record(), "versions": versions, **entries})
+
+    def read_record(self) -> dict[str, Any]:
+        return json.loads(self.record.read_text(encoding="utf-8")) if self.record.is_file() else {}
+
+
+@dataclass
+class RunResult:
+    """What a command found and wrote.
+
+    Attributes:
+        files: The paths that were written, by what they hold.
+        notes: What a reader of the metrics should know.
+    """
+
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    group_sizes: dict[str, int] = field(default_factory=dict)
+
+
+@contextmanager
+def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunFolder]:
+    """Hold a folder for one run. If it fails before it has anything to keep, the folder is free again."""
+    stem = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
+    folder = RunFolder(Path(run_dir or Path("runs") / stem).expanduser())
+    lock = FileLock(folder.path / ".lock")
+    existed, had_logs = folder.path.exists(), folder.logs.exists()
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another run is using {folder.path}. Wait for it, or choose another --run_dir."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder.path} ({error.strerror}). Choose another --run_dir."
+        ) from error
+
+    keepsakes = (folder.model, folder.last(), folder.metrics)
+    try:
+        if not resuming and any(path.exists() for path in (*keepsakes, folder.config)):
+            resume = (
+                f", or resume it with: fit --ckpt_path {folder.last()}" if folder.last().exists() else "."
+            )
+            raise InputError(f"{folder.path} already holds a run. Choose another --run_dir{resume}")
+        for draft in folder.path.glob(".*.part"):
+            draft.unlink()
+        try:
+            yield folder
+        except BaseException:
+            if not any(path.exists() for path in keepsakes):
+                for path in (folder.config, folder.record, folder.best_epoch()):
+                    path.unlink(missing_ok=True)
+                if not had_logs:
+                    rmtree(folder.logs, ignore_errors=True)
+            raise
+    finally:
+        lock.release()
+        with suppress(OSError):
+            Path(lock.lock_file).unlink(missing_ok=True)
+            if not existed:
+                folder.path.rmdir()
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")

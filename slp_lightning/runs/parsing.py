@@ -1,0 +1,130 @@
+"""From a layered config and command-line options to objects, through LightningCLI."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentError, Namespace, set_parsing_settings
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+# A class can be given by its short name only once it has been imported.
+import slp_lightning.data.benchmarks
+import slp_lightning.data.digits
+import slp_lightning.data.files  # noqa: F401
+from slp_lightning.callbacks.checkpointing import Selection
+from slp_lightning.data.module import MultiLabelDataModule
+from slp_lightning.errors import InputError
+from slp_lightning.evaluation.thresholds import ThresholdRule
+from slp_lightning.runs.layers import Config, flatten, nest
+from slp_lightning.runs.messages import explain_parse_error, wants_help
+from slp_lightning.tasks import MultiLabelTask
+
+_PATH_OPTIONS = {
+    "data": ("train", "val", "test", "predict", "root", "image_root", "label_aliases"),
+    "model": ("init_from",),
+}
+_TRAINER_DEFAULTS = {"num_sanity_val_steps": 0, "enable_model_summary": False}
+
+
+class RunParser(LightningCLI):
+    """LightningCLI's parser and seeding for one command. The run builds the trainer, once it has a folder."""
+
+    def __init__(self, command: str, config: Config, options: Sequence[str] = ()) -> None:
+        self.command, self.layered = command, config
+        # Reading the docstrings of fields is slow, and only the help needs them.
+        set_parsing_settings(docstring_parse_attribute_docstrings=wants_help(options))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="jsonargparse|lightning.pytorch.cli")
+            super().__init__(
+                MultiLabelTask,
+                MultiLabelDataModule,
+                subclass_mode_model=True,
+                subclass_mode_data=True,
+                trainer_defaults=_TRAINER_DEFAULTS,
+                seed_everything_default=0,
+                parser_kwargs={
+                    "prog": f"slp-lightning {command}",
+                    "exit_on_error": False,
+                    "allow_abbrev": False,
+                },
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+                args=list(options),
+                run=False,
+            )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(self.trainer_class, "trainer")
+        parser.set_defaults({f"trainer.{key}": value for key, value in self.trainer_defaults.items()})
+        parser.add_lightning_class_args(MultiLabelDataModule, "data", subclass_mode=True)
+        if self.command == "fit":
+            parser.add_lightning_class_args(MultiLabelTask, "model", subclass_mode=True)
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        add = parser.add_argument
+        if self.command != "predict":
+            add("--run_dir", type=str | None, help="Where to write. By default, a new folder under runs/.")
+        if self.command == "fit":
+            add("--ckpt_path", type=str | None, help="A run's last.ckpt, to resume it.")
+            add(
+                "--preset",
+                type=dict,
+                default={},
+                help="Values for ${preset.NAME}. Set one with --preset.NAME.",
+            )
+            add(
+                "--ensemble", type=list[dict], default=[], help="Train one member with each set of overrides."
+            )
+            parser.add_class_arguments(Selection, "selection")
+            parser.add_subclass_arguments(ThresholdRule, "thresholds", default={"class_path": "PerLabel"})
+            return
+        add("--ckpt_path", type=str | None, help="A run's best.ckpt.")
+        add(
+            "--trust_checkpoint", action="store_true", help="Let it import classes from outside this package."
+        )
+        if self.command == "predict":
+            add(
+                "--output", type=str, default="predictions.csv", help="A .csv, .tsv, .jsonl or .parquet file."
+            )
+            add("--scores", action="store_true", help="Add every label's probability.")
+            add("--top_k", type=int | None, help="Add the k most probable labels, whatever the thresholds.")
+            add(
+                "--keep_columns",
+                type=list[str] | str,
+                default=[],
+                help="Input columns to copy to the output.",
+            )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        try:
+            layered = parser.parse_object(nest(self.layered), defaults=False, _skip_validation=True)
+            self.config = parser.parse_args(args, namespace=layered)
+        except (ArgumentError, TypeError, KeyError) as error:
+            raise InputError(
+                explain_parse_error(str(error), self.command, parser._option_string_actions)
+            ) from error
+
+    def instantiate_classes(self) -> None:
+        """Put off: see `make`."""
+
+    def make(self, key: str) -> Any:
+        """Instantiate one top-level block of the config."""
+        try:
+            return self.parser.instantiate(Namespace({key: self.config[key]}))[key]
+        except ValueError as error:
+            cause: BaseException | None = error
+            while cause is not None and not isinstance(cause, InputError):
+                cause = cause.__cause__ or cause.__context__
+            raise cause or InputError(f"--{key}: {' '.join(str(error).split())}") from None
+
+    def full_config(self) -> Config:
+        """Every setting, with absolute paths, and without what belongs to this call alone."""
+        config = flatten(yaml.safe_load(self.parser.dump(self.config, skip_none=False, skip_validation=True)))
+        for block, keys in _PATH_OPTIONS.items():
+            for key in keys:
+                if isinstance(path := config.get(block, {}).get(key), str):
+                    config[block][key] = str(Path(path).expanduser().absolute())
+        return {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path")}

@@ -1,0 +1,70 @@
+"""Building the Trainer of a run, with its loggers."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from slp_lightning.callbacks.checkpointing import AtomicCheckpointIO
+from slp_lightning.callbacks.progress import ProgressBar
+from slp_lightning.errors import InputError
+from slp_lightning.runs.folder import RunFolder, claimed
+from slp_lightning.runs.layers import as_list
+from slp_lightning.runs.parsing import RunParser
+from slp_lightning.runs.tracking import attach_wandb
+
+log = logging.getLogger(__name__)
+
+_UNSUPPORTED_PRECISIONS = ("16-true", "bf16-true", "64-true", "64", 64)
+
+
+def is_rank_zero() -> bool:
+    """Whether this is the process that writes. It is known from the launcher, before the ranks meet."""
+    return rank_zero_only.rank == 0
+
+
+@contextmanager
+def run_folder(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunFolder]:
+    """The claimed folder on rank 0. The other ranks write nothing, and get a name only."""
+    if is_rank_zero():
+        with claimed(run_dir, resuming) as folder:
+            yield folder
+    else:
+        yield RunFolder(Path(run_dir or os.devnull))
+
+
+def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Callback]) -> Trainer:
+    """The configured Trainer, with our callbacks after the user's. With no folder, nothing is logged."""
+    settings: dict[str, Any] = dict(parser.make("trainer").items(nested=False))
+    if settings["precision"] in _UNSUPPORTED_PRECISIONS:
+        raise InputError(
+            f"--trainer.precision {settings['precision']} would convert the weights and the loss's statistics, "
+            "which must stay in float32. Use bf16-mixed, 16-mixed or 32-true."
+        )
+    settings["callbacks"] = [*as_list(settings["callbacks"]), *callbacks]
+    has_bar = any(isinstance(callback, AnyProgressBar) for callback in settings["callbacks"])
+    if settings["enable_progress_bar"] is not False and not has_bar:
+        settings["callbacks"].append(ProgressBar())
+    settings["plugins"] = [*as_list(settings["plugins"]), AtomicCheckpointIO()]
+    settings["enable_checkpointing"] = parser.command == "fit"
+    settings["use_distributed_sampler"] = False
+
+    loggers = []
+    if folder is not None and settings["logger"] is not False and is_rank_zero():
+        loggers = [] if settings["logger"] is True else as_list(settings["logger"])
+        loggers = [attach_wandb(logger, folder) for logger in loggers]
+        if not any(isinstance(logger, CSVLogger) for logger in loggers):
+            loggers.append(CSVLogger(folder.logs, name=None, flush_logs_every_n_steps=1))
+    settings["logger"] = loggers or False
+    try:
+        return Trainer(**settings)
+    except (MisconfigurationException, ValueError) as error:
+        raise InputError(f"The --trainer options do not work here: {error}") from error

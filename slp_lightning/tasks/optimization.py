@@ -1,0 +1,74 @@
+"""Parameter groups and the learning-rate schedule."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from torch import nn
+
+from slp_lightning.errors import InputError
+
+
+@dataclass
+class Schedule:
+    """How the learning rates change: a linear warm-up, and then one of four shapes."""
+
+    shape: Literal["constant", "linear", "cosine", "step"] = "constant"
+    """`linear` and `cosine` reach 0 at the last step."""
+    warmup_steps: int = 0
+    """The length of the warm-up in optimiser steps."""
+    warmup_epochs: float = 0.0
+    """The length of the warm-up in epochs, added to `warmup_steps`."""
+    warmup_start: float = 0.0
+    """The share of the rate at which the warm-up begins."""
+    milestones: list[int] = field(default_factory=list)
+    """For `step`: multiply by `factor` after each of these numbers of epochs."""
+    every: int | None = None
+    """For `step`: multiply by `factor` after every so many epochs, counted from the end of the warm-up."""
+    factor: float = 0.1
+    """For `step`: the multiplier."""
+
+    def __post_init__(self) -> None:
+        if self.shape != "step" and (self.milestones or self.every):
+            raise InputError(
+                f"The schedule has milestones or `every`, which its shape {self.shape!r} would ignore. Set "
+                "--model.schedule.shape step, or clear them."
+            )
+
+    def multiplier(self, step: int, steps_per_epoch: int, total_steps: float) -> float:
+        """The share of the full rate, after `step` optimiser steps."""
+        warmup = self.warmup_steps + round(self.warmup_epochs * steps_per_epoch)
+        share = self.warmup_start + (1 - self.warmup_start) * step / warmup if step < warmup else 1.0
+        since_warmup = max(step - warmup, 0)
+        progress = min(since_warmup / max(total_steps - warmup, 1), 1)
+        if self.shape == "linear":
+            return share * (1 - progress)
+        if self.shape == "cosine":
+            return share * (1 + math.cos(math.pi * progress)) / 2
+        drops = sum(step >= milestone * steps_per_epoch for milestone in self.milestones)
+        if self.every:
+            drops += since_warmup // (self.every * steps_per_epoch)
+        return share * self.factor**drops
+
+
+def parameter_groups(part: nn.Module, decay_biases: bool) -> list[dict[str, Any]]:
+    """The trainable parameters, grouped by their `lr_factor` and by whether weight decay applies."""
+    groups = defaultdict(dict)  # type: ignore[var-annotated]
+    for parameter, factor in _with_lr_factors(part, 1.0):
+        if parameter.requires_grad:
+            # Keyed by identity, because tied weights appear in several modules.
+            groups[factor, decay_biases or parameter.ndim > 1][id(parameter)] = parameter
+    return [
+        {"params": list(parameters.values()), "lr_factor": factor, **({} if decay else {"weight_decay": 0.0})}
+        for (factor, decay), parameters in groups.items()
+    ]
+
+
+def _with_lr_factors(module: nn.Module, factor: float) -> Iterator[tuple[nn.Parameter, float]]:
+    factor *= getattr(module, "lr_factor", 1.0)
+    for parameter in module.parameters(recurse=False):
+        yield parameter, factor
+    for child in module.children():
+        yield from _with_lr_factors(child, factor)

@@ -1,0 +1,76 @@
+"""Starting from an earlier model's weights, with labels added or removed."""
+
+import logging
+
+import torch
+
+from slp_lightning.data.formats.rows import Rows
+from slp_lightning.errors import InputError
+from slp_lightning.finished import FinishedModel
+from slp_lightning.models.heads import Head
+from slp_lightning.models.parts import describe
+from slp_lightning.models.scorers import Network
+
+log = logging.getLogger(__name__)
+
+# These name the pretrained weights, which the earlier model's replace.
+_SOURCE_ARGUMENTS = ("name", "weights")
+
+
+def start_from(path: str, network: Network, train: Rows) -> None:
+    """Build `network` from a finished model: its encoder and preprocessing, and what fits of its head."""
+    # The user names this file in their own config, which can import anything anyway.
+    earlier = FinishedModel.load(path, trust_checkpoint=True)
+    if not isinstance(earlier.scorer, Network):
+        raise InputError(f"{path} is an ensemble. --model.init_from needs a single model.")
+    encoder, old_encoder = network.encoder, earlier.scorer.encoder
+    mismatch = InputError(
+        f"The encoder of {path} is {describe(old_encoder)}, which does not fit this run's {describe(encoder)}. "
+        "Use the same recipe and --model.encoder options as in the earlier run."
+    )
+    if type(encoder) is not type(old_encoder):
+        raise mismatch
+    for argument in _SOURCE_ARGUMENTS:
+        if hasattr(encoder, argument) and getattr(encoder, argument) != getattr(old_encoder, argument):
+            log.info("The encoder is %s, from %s.", getattr(old_encoder, argument), path)
+            setattr(encoder, argument, getattr(old_encoder, argument))
+    encoder.restore(old_encoder.assets())
+    try:
+        encoder.load_state_dict(old_encoder.state_dict())
+    except RuntimeError as error:
+        raise mismatch from error
+
+    network.head.build(encoder.out_features, len(train.label_names))
+    network.head.setup(train.targets)
+    if not _copy_head(earlier.scorer.head, earlier.label_names, network.head, train.label_names):
+        log.warning(
+            "Only the encoder comes from %s: its head does not fit this run's, which starts afresh.", path
+        )
+        return
+    kept = len(set(earlier.label_names) & set(train.label_names))
+    added, removed = len(train.label_names) - kept, len(earlier.label_names) - kept
+    log.info("Starting from %s: %d label(s) kept, %d added, %d removed.", path, kept, added, removed)
+
+
+def _copy_head(old: Head, old_names: list[str], new: Head, new_names: list[str]) -> bool:
+    """Copy the weights, matching labels by name. False, and nothing copied, if the heads differ."""
+    old_state, state = old.state_dict(), {key: value.clone() for key, value in new.state_dict().items()}
+    if type(old) is not type(new) or old_state.keys() != state.keys():
+        return False
+    if old_names != new_names and not new.label_axes:
+        return False
+    old_position = {name: position for position, name in enumerate(old_names)}
+    targets = torch.tensor([p for p, name in enumerate(new_names) if name in old_position], dtype=torch.long)
+    sources = torch.tensor([old_position[new_names[position]] for position in targets], dtype=torch.long)
+    for key, value in old_state.items():
+        if (axis := new.label_axes.get(key)) is not None:
+            value = value.index_select(axis, sources)
+            if value.shape != state[key].index_select(axis, targets).shape:
+                return False
+            state[key].index_copy_(axis, targets, value)
+        elif value.shape == state[key].shape:
+            state[key] = value
+        else:
+            return False
+    new.load_state_dict(state)
+    return True

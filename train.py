@@ -1,0 +1,6 @@
+"""The same program as the installed `slp-lightning`."""
+
+from slp_lightning.cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())
