@@ -26,7 +26,8 @@ def run(args: list[str]) -> None:
         )
     if given.seed < 0:
         raise InputError(f"--seed is {given.seed}. Give 0 or more.")
-    named = {field.name: value for field in fields(ReadOptions) if (value := getattr(given, field.name))}
+    named = {field.name: getattr(given, field.name) for field in fields(ReadOptions)}
+    named["header"] = given.header and given.header == "true"
     rows = read_rows(given.file, ReadOptions(**named))
     wanted = profile_counts(
         rows.label_counts, imbalance=given.imbalance, head_rows=given.head_rows, profile=given.profile
@@ -39,6 +40,8 @@ def run(args: list[str]) -> None:
     print(
         f"Largest label count over the least: {_imbalance(rows):,.1f} before, {_imbalance(cut):,.1f} after."
     )
+    if len(cut) == len(rows):
+        print("No label is above the profile. To cut more, lower --head_rows or raise --imbalance.")
     print(f"Wrote {given.output}")
 
 
@@ -60,7 +63,9 @@ def _parser() -> ArgumentParser:
     add("--seed", type=int, default=0, help="Which rows are drawn (default: 0).")
     reading = parser.add_argument_group("reading the file", "As for inspect; each is found if left out.")
     for field in fields(ReadOptions):
-        reading.add_argument(f"--{field.name}")
+        # The readers' messages name the options as fit takes them.
+        choices = ("true", "false") if field.name == "header" else None
+        reading.add_argument(f"--{field.name}", f"--data.{field.name}", choices=choices, metavar="X")
     return parser
 
 

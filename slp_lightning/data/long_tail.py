@@ -3,11 +3,14 @@
 from typing import Literal, get_args
 
 import numpy as np
+from scipy import sparse
+from scipy.special import expit
 
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.errors import InputError, some_of
 
 Profile = Literal["exponential", "power"]
+_FITTING_STEPS = 200
 
 
 def profile_counts(
@@ -55,7 +58,10 @@ def cut_long_tail(rows: Rows, wanted_counts: np.ndarray, seed: int = 0) -> Rows:
     targets = rows.targets
     labels_of = np.split(targets.indices, targets.indptr[1:-1])
     by_label = targets.tocsc()
-    rows_of = [rng.permutation(members) for members in np.split(by_label.indices, by_label.indptr[1:-1])]
+    # With logistic noise, the rows that come first are a draw with the fitted odds.
+    priority = _log_odds(targets, wanted_counts) + rng.logistic(size=len(rows))
+    members_of = np.split(by_label.indices, by_label.indptr[1:-1])
+    rows_of = [members[np.argsort(-priority[members])] for members in members_of]
     chosen, counts = np.zeros(len(rows), dtype=bool), np.zeros_like(wanted_counts)
 
     def fits(labels: np.ndarray) -> bool:
@@ -80,6 +86,21 @@ def cut_long_tail(rows: Rows, wanted_counts: np.ndarray, seed: int = 0) -> Rows:
     share = chosen.sum() / max(len(rows) - len(unlabelled), 1)
     chosen[rng.permutation(unlabelled)[: round(share * len(unlabelled))]] = True
     return rows.take(np.flatnonzero(chosen))
+
+
+def _log_odds(targets: sparse.csr_array, wanted_counts: np.ndarray) -> np.ndarray:
+    """Each row's log-odds of being kept: a sum of one term a label, scaled until the expected counts fit.
+
+    Without it, rare labels would be used up by rows that do nothing for the common ones.
+    """
+    matrix = targets.astype(np.float64)
+    # A label's step is shared with the other labels of its rows, or the iteration would overshoot.
+    steps = (matrix.sum(axis=0) + 1) / (matrix.T @ matrix.sum(axis=1) + 1)
+    terms = np.zeros(matrix.shape[1])
+    for _ in range(_FITTING_STEPS):
+        expected = matrix.T @ expit(matrix @ terms)
+        terms += steps * np.log((wanted_counts + 0.5) / (expected + 0.5))
+    return np.asarray(matrix @ terms)
 
 
 def _distance(counts: np.ndarray, wanted: np.ndarray) -> float:

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,25 +26,23 @@ def write_rows(rows: Rows, path: Path) -> None:
     """Write CSV, TSV, JSON Lines, Parquet or ARFF, as the suffix says. Image paths are relative to the file.
 
     The columns are `id`, then `group` if there are groups, then `text`, `image` or the features, then
-    `labels`. ARFF has one attribute for each label instead, and so can also hold unknown labels.
+    `labels`. In ARFF, or if some labels are unknown, each label has a column of its own instead.
     """
     suffix = path.suffix.lower()
-    if suffix == ".arff" and rows.kind != "image":
+    if suffix == ".arff" and isinstance(rows.inputs, FeatureTable):
         with atomic_path(path) as draft, draft.open("w", encoding="utf-8", newline="\n") as file:
-            file.writelines(f"{line}\n" for line in _arff_lines(rows))
+            file.writelines(f"{line}\n" for line in _arff_lines(rows, rows.inputs))
     elif suffix in _WRITERS:
         columns = _columns(rows, path)
         with atomic_path(path) as draft:
             _WRITERS[suffix](columns, draft)
     else:
         raise InputError(
-            f"Cannot write {path}: end its name in {', '.join(_WRITERS)} or, for text and features, .arff."
+            f"Cannot write {path}: end its name in {', '.join(_WRITERS)} or, for features, .arff."
         )
 
 
 def _columns(rows: Rows, path: Path) -> Columns:
-    if rows.unknown is not None and rows.unknown.nnz:
-        raise InputError(f"Some labels are unknown, which {path.name} could not show. Write an .arff file.")
     inputs: Columns
     if isinstance(rows.inputs, FeatureTable):
         inputs = _feature_columns(rows.inputs, path)
@@ -59,12 +57,23 @@ def _columns(rows: Rows, path: Path) -> Columns:
         }
     else:
         raise InputError("These images are not files of their own, so a list of paths cannot name them.")
-    names = np.array(rows.label_names, dtype=object)
-    labels = [
-        names[columns].tolist() for columns in np.split(rows.targets.indices, rows.targets.indptr[1:-1])
-    ]
-    keys = _keys(rows, taken=set(inputs))
-    return {**keys, **inputs, _free_name("labels", set(inputs)): labels}
+    labels = _label_columns(rows, path)
+    inputs = {_free_name(name, set(labels)): cells for name, cells in inputs.items()}
+    return {**_keys(rows, taken={*inputs, *labels}), **inputs, **labels}
+
+
+def _label_columns(rows: Rows, path: Path) -> Columns:
+    if rows.unknown is None or not rows.unknown.nnz:
+        names = np.array(rows.label_names, dtype=object)
+        columns_by_row = np.split(rows.targets.indices, rows.targets.indptr[1:-1])
+        return {"labels": [names[columns].tolist() for columns in columns_by_row]}
+    if rows.kind == "table":
+        raise InputError(
+            f"Some labels are unknown, so each needs a column, and {path.name} could not tell those from "
+            "features. Write an .arff file."
+        )
+    marks = np.where(rows.unknown.toarray(), "?", np.where(rows.targets.toarray(), "1", "0"))
+    return dict(zip(rows.label_names, marks.T.tolist(), strict=True))
 
 
 def _keys(rows: Rows, taken: set[str]) -> Columns:
@@ -97,15 +106,17 @@ def _feature_columns(table: FeatureTable, path: Path) -> Columns:
 
 
 def _write_delimited(columns: Columns, path: Path, delimiter: str) -> None:
-    *others, labels = columns.values()
-    if ambiguous := sorted({name for names in labels for name in names if set(name) & set("|,;")}):
-        raise InputError(
-            f"The labels {some_of(ambiguous)} hold a separator. Write a .jsonl file, which has lists."
-        )
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=delimiter)
         writer.writerow(columns)
-        writer.writerows(zip(*others, map("|".join, labels), strict=True))
+        for cells in zip(*columns.values(), strict=True):
+            writer.writerow(_join(cell) if isinstance(cell, list) else cell for cell in cells)
+
+
+def _join(labels: list[str]) -> str:
+    if ambiguous := [name for name in labels if set(name) & set("|,;")]:
+        raise InputError(f"The labels {some_of(ambiguous)} hold a separator. Write .jsonl, which has lists.")
+    return "|".join(labels)
 
 
 def _write_json_lines(columns: Columns, path: Path) -> None:
@@ -122,25 +133,17 @@ _WRITERS: dict[str, Callable[[Columns, Path], None]] = {
 }
 
 
-def _arff_lines(rows: Rows) -> Iterator[str]:
+def _arff_lines(rows: Rows, table: FeatureTable) -> Iterator[str]:
     """MEKA's form: the labels come first, and `@relation` counts them."""
     names, kinds = list(rows.label_names), ["{0,1}"] * len(rows.label_names)
-    labels = rows.targets.astype(np.float32)
-    blocks = [labels if rows.unknown is None else labels + rows.unknown.astype(np.float32) * np.nan]
     categories: dict[int, list[str]] = {}
-    is_sparse, strings = False, {}
-    if isinstance(table := rows.inputs, FeatureTable):
-        is_sparse = sparse.issparse(table.values)
-        blocks.append(sparse.csr_array(table.values))
-        taken = {*names, *table.names}
-        for name in table.names:
-            if name in table.categories:
-                categories[len(names)] = [_quote(value) for value in table.categories[name]]
-            kinds.append(f"{{{','.join(categories[len(names)])}}}" if len(names) in categories else "numeric")
-            names.append(_free_name(name, taken) if name in rows.label_names else name)
-    else:
-        strings = {_free_name("text", set(names)): cast("list[str]", table)}
-    strings |= _keys(rows, taken=set(names))
+    label_names = set(rows.label_names)
+    for column, name in enumerate(table.names, start=len(names)):
+        if name in table.categories:
+            categories[column] = [_quote(value) for value in table.categories[name]]
+        kinds.append(f"{{{','.join(categories[column])}}}" if column in categories else "numeric")
+        names.append(_free_name(name, label_names))
+    strings = _keys(rows, taken=set(names))
 
     yield f"@relation 'rows: -C {len(rows.label_names)}'"
     yield from (f"@attribute {_quote(name)} {kind}" for name, kind in zip(names, kinds, strict=True))
@@ -152,7 +155,11 @@ def _arff_lines(rows: Rows) -> Iterator[str]:
             return "?"
         return categories[column][int(value)] if column in categories else str(value).removesuffix(".0")
 
-    matrix = sparse.hstack(blocks, format="csr").sorted_indices()
+    labels = rows.targets.astype(np.float32)
+    if rows.unknown is not None:
+        labels += rows.unknown.astype(np.float32) * np.nan
+    matrix = sparse.hstack([labels, sparse.csr_array(table.values)], format="csr").sorted_indices()
+    is_sparse = sparse.issparse(table.values)
     zeros = [spell(column, np.float32(0)) for column in range(len(names))]
     for row in range(len(rows)):
         stored = slice(matrix.indptr[row], matrix.indptr[row + 1])

@@ -105,18 +105,20 @@ def test_bad_label_files(read, tmp_path, xml, message):
 
 def test_options_settle_the_roles(read):
     assert read(DENSE, label_columns="t*, dog").label_names == ["tame", "dog"]
+    assert read(UNDECLARED, label_columns="4..dog").label_names == ["cat", "dog"]
     rows = read(DENSE, feature_columns=["tame"], id_column="body size", group_column="colour")
     assert (rows.inputs.names, rows.ids, rows.groups[2]) == (["tame"], ["1.5", "", "0"], "café")
     with pytest.raises(InputError, match="Did you mean 'dog'"):
         read(DENSE, label_columns="dogs")
 
 
-def test_arff_of_strings_is_text(read):
-    header = (
-        "@relation 'r: -C 1'\n@attribute y {no,yes}\n@attribute id string\n@attribute body string\n@data\n"
-    )
-    rows = read(header + "yes,a1,'it\\'s 5%,\\nno?'\nno,a2,don't\n")
-    assert (rows.kind, rows.ids, rows.inputs) == ("text", ["a1", "a2"], ["it's 5%,\nno?", "don't"])
+def test_strings_name_the_rows_and_are_no_features(read, caplog):
+    header = "@relation 'r: -C 1'\n@attribute y {no,yes}\n@attribute ID string\n@attribute note string\n"
+    rows = read(header + "@attribute a real\n@data\nyes,'it\\'s 5%,\\nno?',x,1\nno,don't,y,2\n")
+    assert (rows.ids, rows.inputs.names) == (["it's 5%,\nno?", "don't"], ["a"])
+    assert "left out: 'note'" in caplog.text
+    with pytest.raises(InputError, match="save it as CSV"):
+        read(header + "@data\nyes,a,b\n")
 
 
 def test_prediction_needs_no_labels(read):

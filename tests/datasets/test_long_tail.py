@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -85,8 +86,14 @@ def test_no_label_is_lost():
     assert cut_long_tail(rows, np.ones(6, dtype=int)).label_counts.all()
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".jsonl", ".parquet", ".arff"])
-@pytest.mark.parametrize("rows", [random_rows(), table_rows(np.asarray), table_rows(sparse.csr_array)])
+@pytest.mark.parametrize(
+    ("rows", "suffix"),
+    [
+        *product([random_rows(), table_rows(np.asarray)], [".csv", ".tsv", ".jsonl", ".parquet"]),
+        *product([table_rows(sparse.csr_array)], [".csv", ".arff"]),
+        (table_rows(np.asarray), ".arff"),
+    ],
+)
 def test_written_rows_read_back(tmp_path, rows, suffix):
     write_rows(rows, tmp_path / f"cut{suffix}")
     again = read_rows(tmp_path / f"cut{suffix}", ReadOptions(), kind=rows.kind)
@@ -98,14 +105,16 @@ def test_written_rows_read_back(tmp_path, rows, suffix):
         assert cells(again.inputs) == cells(rows.inputs)
 
 
-def test_only_arff_holds_unknown_labels(tmp_path):
-    rows = table_rows(sparse.csr_array)
+@pytest.mark.parametrize(
+    ("rows", "name"),
+    [(table_rows(sparse.csr_array), "cut.arff"), (random_rows(), "cut.csv"), (random_rows(), "cut.jsonl")],
+)
+def test_unknown_labels_stay_unknown(tmp_path, rows, name):
     rows = replace(rows, unknown=sparse.csr_array(~rows.targets.toarray() & np.eye(60, 4, dtype=bool)))
-    write_rows(rows, tmp_path / "cut.arff")
-    again = read_rows(tmp_path / "cut.arff", ReadOptions())
+    write_rows(rows, tmp_path / name)
+    again = read_rows(tmp_path / name, ReadOptions())
     np.testing.assert_array_equal(again.unknown.toarray(), rows.unknown.toarray())
-    with pytest.raises(InputError, match=r"Write an \.arff"):
-        write_rows(rows, tmp_path / "cut.csv")
+    np.testing.assert_array_equal(again.targets.toarray(), rows.targets.toarray())
 
 
 def test_the_command_cuts_images(tmp_path, capsys):

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +10,15 @@ from scipy import sparse
 
 from slp_lightning.data.formats.arff_labels import declared_labels
 from slp_lightning.data.formats.arff_syntax import Attribute, content_lines, read_data, read_header
+from slp_lightning.data.formats.columns import select_column, select_columns
 from slp_lightning.data.formats.feature_checks import first_infinite
-from slp_lightning.data.formats.names import clean_name, loose_name
+from slp_lightning.data.formats.names import loose_name
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats.table import Table
 from slp_lightning.data.formats.text_files import open_text
-from slp_lightning.errors import InputError, did_you_mean, some_of
-from slp_lightning.inputs import FeatureTable, Inputs
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.inputs import FeatureTable
 from slp_lightning.limits import MAX_LABELS
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ _YES_OR_NO = {
 
 
 @dataclass
-class _Table:
+class _Parsed:
     """A parsed file: numbers, and the codes of nominal and text values."""
 
     path: Path
@@ -57,7 +58,7 @@ def read_arff(path: Path | str, options: ReadOptions, *, need_labels: bool = Tru
     """Read a dense or sparse ARFF file, which may be compressed.
 
     The labels are `options.label_columns`, or else those of MEKA's `-C n` in `@relation`, or else those of
-    Mulan's XML file. A label given as `?` is unknown. A file whose inputs are all strings is read as text.
+    Mulan's XML file. A label given as `?` is unknown.
 
     Args:
         need_labels: If false, the labels are skipped, and may be absent.
@@ -67,67 +68,58 @@ def read_arff(path: Path | str, options: ReadOptions, *, need_labels: bool = Tru
         lines = content_lines(file)
         relation, header = read_header(lines, path)
         attributes = {attribute.name: attribute for attribute in header}
-        labels = _label_columns(path, relation, list(attributes), options, need_labels)
-        others = dict(attributes)
-        for name in labels:
-            del others[name]
-        id_column = _single(options.id_column, others, path, need_labels) or _usual_id(others)
-        group_column = _single(options.group_column, others, path, need_labels)
-        for name in {id_column, group_column}:
-            if name is not None:
-                others.pop(name).make_text()
-        table = _Table(path, attributes, *read_data(lines, header, path))
+        columns = Table(path, "arff", list(attributes), iter(()))
+        labels = _label_columns(columns, relation, options, need_labels)
+        id_column = _key_column(columns, options.id_column, "--data.id_column", need_labels)
+        id_column = id_column or _usual_id(attributes)
+        group_column = _key_column(columns, options.group_column, "--data.group_column", need_labels)
+        keys = list(filter(None, (id_column, group_column)))
+        for name in keys:
+            attributes[name].make_text()
+        features = _feature_columns(columns, attributes, options, taken={*labels, *keys})
+        table = _Parsed(path, attributes, *read_data(lines, header, path))
 
-    inputs, input_layout = _inputs(table, others, options)
     labels = labels if need_labels else []
     targets, unknown = _labels(table, labels)
     return Rows(
-        kind="table" if isinstance(inputs, FeatureTable) else "text",
-        inputs=inputs,
-        ids=table.texts(id_column) if id_column else row_numbers(len(inputs)),
+        kind="table",
+        inputs=_features(table, features),
+        ids=table.texts(id_column) if id_column else row_numbers(len(table.line_numbers)),
         label_names=labels,
         targets=targets,
         unknown=unknown if unknown.nnz else None,
         groups=table.texts(group_column) if group_column else None,
-        layout={"format": "arff", "label_columns": labels, "id_column": id_column, **input_layout},
+        layout={"format": "arff", "label_columns": labels, "id_column": id_column},
     )
 
 
-def _label_columns(
-    path: Path, relation: str, names: list[str], options: ReadOptions, need_labels: bool
-) -> list[str]:
-    if options.label_columns:
-        labels = _choose(options.label_columns, names, path, strict=need_labels)
-    else:
-        labels = declared_labels(path, relation, names, strict=need_labels)
+def _label_columns(columns: Table, relation: str, options: ReadOptions, need_labels: bool) -> list[str]:
+    labels: list[str] = []
+    try:
+        if options.label_columns:
+            labels = select_columns(columns, options.label_columns, "--data.label_columns")
+        else:
+            labels = declared_labels(columns.path, relation, columns.columns)
+    except InputError:
+        if need_labels:
+            raise
     if need_labels and not labels:
         raise InputError(
-            f"{path} does not say which attributes are labels. Put Mulan's XML file beside it, add MEKA's "
-            "count to @relation ('name: -C 6' for the first six, -C -6 for the last), or name them with "
-            f"--data.label_columns. The last attributes are {some_of(names[-6:])}."
+            f"{columns.path} does not say which attributes are labels. Put Mulan's XML file beside it, add "
+            "MEKA's count to @relation ('name: -C 6' for the first six, -C -6 for the last), or name them "
+            f"with --data.label_columns. The last attributes are {some_of(columns.columns[-6:])}."
         )
-    MAX_LABELS.check(len(labels), path)
+    MAX_LABELS.check(len(labels), columns.path)
     return labels
 
 
-def _choose(wanted: list[str] | str, names: Sequence[str], path: Path, strict: bool = True) -> list[str]:
-    """The attributes that an option names, outright or by a pattern such as `Class*`."""
-    known, chosen = set(names), []
-    if isinstance(wanted, str):
-        wanted = [wanted] if wanted in known else wanted.split(",")
-    for pattern in map(clean_name, wanted):
-        matches = [pattern] if pattern in known else [name for name in names if fnmatchcase(name, pattern)]
-        if strict and not matches:
-            raise InputError(
-                f"{path} has no attribute {pattern!r} that is free for this role."
-                f"{did_you_mean(pattern, names)} Choose from {some_of(names)}."
-            )
-        chosen += matches
-    return list(dict.fromkeys(chosen))
-
-
-def _single(wanted: str | None, attributes: dict[str, Attribute], path: Path, strict: bool) -> str | None:
-    return next(iter(_choose([wanted], list(attributes), path, strict)), None) if wanted else None
+def _key_column(columns: Table, setting: str | None, option: str, required: bool) -> str | None:
+    try:
+        return select_column(columns, setting, option) if setting else None
+    except InputError:
+        if required:
+            raise
+        return None
 
 
 def _usual_id(attributes: dict[str, Attribute]) -> str | None:
@@ -136,28 +128,26 @@ def _usual_id(attributes: dict[str, Attribute]) -> str | None:
     return next((found.name for found in named if found.type == "text" or len(found.codes) > 2), None)
 
 
-def _inputs(
-    table: _Table, attributes: dict[str, Attribute], options: ReadOptions
-) -> tuple[Inputs, dict[str, list[str]]]:
-    """The features or the texts, and the part of the layout that says which columns they are."""
-    if not attributes:
-        raise InputError(f"{table.path} has only labels, and no attribute to predict them from.")
-    strings = [name for name, attribute in attributes.items() if attribute.type == "text"]
-    if options.text_columns or (len(strings) == len(attributes) and not options.feature_columns):
-        chosen = _choose(options.text_columns or strings, strings, table.path)
-        parts_by_row = zip(*map(table.texts, chosen), strict=True)
-        return ["\n".join(filter(None, parts)) for parts in parts_by_row], {"text_columns": chosen}
-
-    names = [name for name, attribute in attributes.items() if attribute.type != "text"]
+def _feature_columns(
+    columns: Table, attributes: dict[str, Attribute], options: ReadOptions, taken: set[str]
+) -> list[str]:
+    names = columns.columns
     if options.feature_columns:
-        names = _choose(options.feature_columns, names, table.path)
-    elif strings:
-        log.warning(
-            "%s: string and date attributes are not used as features: %s. To train on text, name it with "
-            "--data.text_columns.",
-            table.path,
-            some_of(strings),
+        names = select_columns(columns, options.feature_columns, "--data.feature_columns")
+    names = [name for name in names if name not in taken]
+    strings = [name for name in names if attributes[name].type == "text"]
+    if len(strings) == len(names):
+        raise InputError(
+            f"{columns.path} has no numeric or nominal attribute to predict the labels from. To train on "
+            "text, save it as CSV."
         )
+    if strings:
+        log.warning("%s: string and date attributes are left out: %s.", columns.path, some_of(strings))
+    return [name for name in names if name not in strings]
+
+
+def _features(table: _Parsed, names: list[str]) -> FeatureTable:
+    attributes = table.attributes
     values = table.block(names)
     if place := first_infinite(values):
         raise InputError(
@@ -167,10 +157,10 @@ def _inputs(
     # The codes of {0,1} are the values themselves, so such a column is simply a number.
     declared = {name: list(attributes[name].codes) for name in names if attributes[name].type == "nominal"}
     categories = {name: listed for name, listed in declared.items() if listed not in (["0", "1"], ["0"])}
-    return FeatureTable(values, names, categories), {"feature_columns": names}
+    return FeatureTable(values, names, categories)
 
 
-def _labels(table: _Table, labels: list[str]) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _labels(table: _Parsed, labels: list[str]) -> tuple[sparse.csr_array, sparse.csr_array]:
     """The targets, and the unknown entries."""
     codes = sparse.csc_array(table.block(labels))
     num_rows = codes.shape[0]
@@ -189,7 +179,7 @@ def _labels(table: _Table, labels: list[str]) -> tuple[sparse.csr_array, sparse.
     return _from_columns(positive, num_rows), _from_columns(unknown, num_rows)
 
 
-def _is_positive(table: _Table, attribute: Attribute, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+def _is_positive(table: _Parsed, attribute: Attribute, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
     distinct, positions = np.unique(cells, return_inverse=True)
     values = list(attribute.codes)
     texts = [f"{cell:g}" if attribute.type == "numeric" else values[int(cell)] for cell in distinct]

@@ -16,12 +16,8 @@ _MEKA_COUNT = re.compile(r"(?:^|[\s:'\"])-C\s*(-?\d+)")
 _MAX_STRAY_XML_BYTES = 5_000_000
 
 
-def declared_labels(path: Path, relation: str, names: Sequence[str], strict: bool = True) -> list[str]:
-    """The labels that `@relation` or an XML file beside `path` declares, in the order of the attributes.
-
-    Args:
-        strict: Whether it is an error that the XML file names labels that are not attributes.
-    """
+def declared_labels(path: Path, relation: str, names: Sequence[str]) -> list[str]:
+    """The labels that `@relation` or an XML file beside `path` declares, in the attributes' order."""
     if match := _MEKA_COUNT.search(relation):
         count = int(match[1])
         if abs(count) >= len(names):
@@ -37,13 +33,13 @@ def declared_labels(path: Path, relation: str, names: Sequence[str], strict: boo
     if namesakes := [file for file in files if _shares_name(path, file)]:
         file = max(namesakes, key=lambda file: len(file.name))
         labels = _read_xml(file, attributes)
-        if strict and (missing := sorted(labels - attributes)):
+        if missing := sorted(labels - attributes):
             raise InputError(
                 f"{file} lists labels that are not attributes of {path.name}: {some_of(missing)}. "
                 "Correct it, or name the labels with --data.label_columns."
             )
     else:
-        fitting = {labels for file in files if (labels := _labels_if_fitting(file, attributes))}
+        fitting = {found for file in files if (found := _labels_if_fitting(file, attributes))}
         labels = fitting.pop() if len(fitting) == 1 else frozenset()
     return [name for name in names if name in labels]
 

@@ -4,7 +4,7 @@ import io
 import logging
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +22,7 @@ from slp_lightning.limits import MAX_LABELS, MAX_ROWS
 
 log = logging.getLogger(__name__)
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 _FEATURE_NAMES = ("data", "x", "features")
 _LABEL_NAMES = ("target", "targets", "y", "labels", "label")
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from slp_lightning.inputs import FeatureTable
 
 log = logging.getLogger(__name__)
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 Categories = Mapping[str, Sequence[str]]
 LIBSVM_NAME = re.compile(r"f\d+")
 
