@@ -46,6 +46,14 @@ class RunFolder:
         return self.path / "metrics.json"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def label_table(self) -> Path:
+        return self.path / "labels.csv"
+
+    @property
     def logs(self) -> Path:
         return self.path / "logs"
 

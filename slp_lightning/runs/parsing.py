@@ -17,6 +17,7 @@ from slp_lightning.callbacks.checkpointing import Selection
 from slp_lightning.data.module import MultiLabelDataModule
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.thresholds import ThresholdRule
+from slp_lightning.reports.options import ReportOptions
 from slp_lightning.runs.layers import Config, flatten, nest
 from slp_lightning.runs.messages import explain_parse_error, wants_help
 from slp_lightning.tasks import MultiLabelTask
@@ -67,6 +68,7 @@ class RunParser(LightningCLI):
         add = parser.add_argument
         if self.command != "predict":
             add("--run_dir", type=str | None, help="Where to write. By default, a new folder under runs/.")
+            parser.add_class_arguments(ReportOptions, "report")
         if self.command == "fit":
             add("--ckpt_path", type=str | None, help="A run's last.ckpt, to resume it.")
             add(
