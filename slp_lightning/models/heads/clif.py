@@ -1,4 +1,4 @@
-"""CLIF: collaborative learning of label semantics and features (Hang and Zhang, TPAMI 2022). See docs/dela.md."""
+"""CLIF: features gated by label embeddings (Hang and Zhang, TPAMI 2022). See docs/dela.md."""
 
 import math
 from functools import partial

@@ -123,7 +123,7 @@ class DELA(Head):
 
 
 def gated_kl(latent: Gaussian, gates: Tensor) -> Tensor:
-    """KL(N(mean_i, gates_k^2 variance_i) || N(0, I)), averaged over rows i and labels k without pairing them."""
+    """KL(N(mean_i, gates_k^2 variance_i) || N(0, I)), averaged over rows i and labels k, factorised."""
     of_rows = (latent.mean.square() - latent.log_variance - 1).mean(0)
     of_both = latent.log_variance.exp().mean(0) * gates.square().mean(0)
     of_labels = -2 * (gates + 1e-6).log().mean(0)

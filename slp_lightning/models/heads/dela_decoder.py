@@ -7,6 +7,7 @@ nothing to the logits or the gradients, and are left out of the products.
 Activations are units x pairs, which makes picking units a copy of whole rows.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -49,7 +50,10 @@ def _first_layer(clean: Tensor, noise: Tensor, gates: Tensor, weight1: Tensor) -
 
 def _live_units(activations: Tensor) -> Tensor:
     """The units that are on for any pair. NaN counts as on, so that a diverged run shows itself."""
-    return activations.amax(1).nonzero().squeeze(1)
+    peaks = activations.amax(1)
+    # A few dead units round the count up, since matrix libraries compile a kernel for each new shape.
+    count = 32 * math.ceil(int(peaks.count_nonzero()) / 32)
+    return peaks.topk(min(count, len(peaks))).indices.sort().values
 
 
 class _Decoder(torch.autograd.Function):

@@ -95,7 +95,7 @@ def linear_svm(
 
 
 def platt_sigmoid(decisions: np.ndarray, positive: np.ndarray) -> tuple[float, float]:
-    """The slope and the offset that turn decision values into log-odds, fitted to Platt's smoothed targets."""
+    """The slope and offset that turn decision values into log-odds, fitted to Platt's smoothed targets."""
     num_positives, num_negatives = positive.sum(), (~positive).sum()
     smoothed = np.where(positive, (num_positives + 1) / (num_positives + 2), 1 / (num_negatives + 2))
     design = np.column_stack([decisions, np.ones_like(decisions)])

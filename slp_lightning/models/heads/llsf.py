@@ -22,7 +22,8 @@ class LLSF(DirectHead):
     probabilities: the logit is 4 (score - 0.5), so that its sigmoid follows the score around the threshold.
 
     Args:
-        alpha: The weight of the penalty on features that unrelated labels share.
+        alpha: The weight of the penalty on features that unrelated labels share. Too large a value leaves
+            the objective without a minimum.
         beta: The weight of the L1 penalty.
         gamma: The ridge penalty of the starting point.
         max_iterations: The most steps of accelerated proximal gradient.
@@ -33,7 +34,7 @@ class LLSF(DirectHead):
 
     def __init__(
         self,
-        alpha: float = 0.5,
+        alpha: float = 0.0625,
         beta: float = 0.5,
         gamma: float = 0.01,
         max_iterations: int = 50,

@@ -1,4 +1,4 @@
-"""MPVAE: the multivariate probit variational autoencoder (Bai, Kong and Gomes, IJCAI 2020). See docs/dela.md."""
+"""MPVAE: the multivariate probit VAE (Bai, Kong and Gomes, IJCAI 2020). See docs/dela.md."""
 
 import math
 from typing import ClassVar
@@ -20,7 +20,7 @@ from slp_lightning.models.heads.layers import (
 
 
 class MPVAE(Head):
-    """Aligns a Gaussian code of the features with one of the labels; both feed a probit with correlated noise.
+    """Aligns a Gaussian code of the features with one of the labels. Both feed a correlated probit.
 
     Args:
         latent_size: The number of latent coordinates.
@@ -116,5 +116,5 @@ class MPVAE(Head):
     def _logits(self, outputs: Tensor) -> Tensor:
         """The log-odds of the probit's mean over its noise, which is the normal CDF of `standardised`."""
         standardised = outputs * (1 + self.covariance_factor.square().sum(1)).rsqrt()
-        # The sigmoid of this cubic is within 0.0002 of that CDF. Unlike the CDF, it never saturates into ties.
+        # This cubic's sigmoid is within 0.0002 of that CDF, and the cubic never saturates into ties.
         return standardised * (1.5976 + 0.070566 * standardised.square())

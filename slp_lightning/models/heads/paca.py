@@ -34,7 +34,7 @@ class PACA(Head):
 
     def __init__(
         self,
-        latent_size: int = 50,
+        latent_size: int = 16,
         gamma: float = 10.0,
         dropout: float = 0.1,
         reconstruction: Literal["auto", "binary", "unit", "real"] = "auto",
