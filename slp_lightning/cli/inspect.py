@@ -82,9 +82,7 @@ def _parse(args: list[str]) -> argparse.Namespace:
             f"inspect does not take {wrong!r}.{did_you_mean(wrong, known)} See `inspect --help`."
         )
     if settings.medium_min_rows > settings.head_min_rows:
-        raise InputError(
-            f"--medium_min_rows ({settings.medium_min_rows}) must not exceed --head_min_rows ({settings.head_min_rows})."
-        )
+        raise InputError(f"--medium_min_rows must not exceed --head_min_rows, {settings.head_min_rows}.")
     return settings
 
 
@@ -122,7 +120,7 @@ def _options_without_prefix() -> Iterator[None]:
 
 def _report(summary: Summary, settings: argparse.Namespace) -> Iterator[str]:
     yield f"Rows                 {summary.rows:,} ({summary.kind})"
-    yield f"Labels               {len(summary.label_counts):,}, and {summary.labels_per_row:.2f} a row on average"
+    yield f"Labels               {len(summary.label_counts):,} ({summary.labels_per_row:.2f} a row)"
     yield f"Rows without labels  {summary.unlabelled_rows:,}"
     if summary.unknown_entries:
         yield f"Unknown entries      {summary.unknown_entries:,}"
@@ -152,10 +150,10 @@ def _label_table(summary: Summary) -> Iterator[str]:
     group_of = {name: group for group, names in summary.groups.items() for name in names}
     most = max(summary.label_counts.values(), default=1) or 1
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
-    lines = [
-        f"  {count:>7,}  {group_of[name]:6}  {block * ceil(_BAR_WIDTH * count / most):{_BAR_WIDTH}}  {_printable(name)}"
-        for name, count in summary.label_counts.items()
-    ]
+    lines = []
+    for name, count in summary.label_counts.items():
+        bar = block * ceil(_BAR_WIDTH * count / most)
+        lines.append(f"  {count:>7,}  {group_of[name]:6}  {bar:{_BAR_WIDTH}}  {_printable(name)}")
     if len(lines) > _SHOWN_LABELS + 1:
         lines[_SHOWN_LABELS - 10 : -10] = [
             f"      ...  {len(lines) - _SHOWN_LABELS:,} more; --json lists all"
@@ -172,8 +170,8 @@ def _checks(summary: Summary) -> Iterator[str]:
         yield "No labels differ only in case."
     if (duplicates := summary.duplicates).rows:
         yield (
-            f"Duplicate rows: {duplicates.rows:,}, of which {duplicates.with_other_labels:,} with other labels "
-            f"than the first. For example, ids {some_of(duplicates.examples[0])}."
+            f"Duplicate rows: {duplicates.rows:,}, of which {duplicates.with_other_labels:,} with other "
+            f"labels than the first. For example, ids {some_of(duplicates.examples[0])}."
         )
     else:
         yield "No duplicate rows."

@@ -1,6 +1,5 @@
 """What a user should know about a labelled file before training on it."""
 
-import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from slp_lightning.data.formats.names import loose_name
+from slp_lightning.data.formats.image_files import is_file
+from slp_lightning.data.formats.names import lookalikes
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.inputs import FeatureTable, Kind
@@ -69,7 +69,7 @@ class Summary:
         unknown_entries: The number of (row, label) pairs marked as unknown.
         groups: The head, medium and tail labels.
         co_occurrences: The pairs of labels that go together most strongly.
-        similar_labels: Sets of labels whose names differ only in case, spaces, hyphens or underscores.
+        similar_labels: Sets of labels whose names differ only in case, spacing or a full stop.
         duplicates: The repeated inputs.
         duplicate_ids: The number of rows that repeat an earlier row's id.
         missing_images: The image files that do not exist; None for other inputs.
@@ -101,7 +101,7 @@ def summarise(
     groups = frequency_groups(counts[order], head_min_rows, medium_min_rows)
     missing = None
     if rows.kind == "image" and not isinstance(rows.inputs, FeatureTable):
-        missing = [str(path) for path in rows.inputs if not os.path.isfile(path)]  # noqa: PTH113 (never raises)
+        missing = [str(path) for path in rows.inputs if not is_file(path)]
     return Summary(
         kind=rows.kind,
         rows=len(rows),
@@ -111,7 +111,7 @@ def summarise(
         unknown_entries=0 if rows.unknown is None else int(rows.unknown.count_nonzero()),
         groups={group: [names[position] for position in members] for group, members in groups.items()},
         co_occurrences=_strongest_pairs(rows, max_pairs),
-        similar_labels=[[names[position] for position in same] for same in _equal(map(loose_name, names))],
+        similar_labels=lookalikes(names),
         duplicates=_duplicates(rows),
         duplicate_ids=len(rows) - len(set(rows.ids)),
         missing_images=missing,

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from slp_lightning.data.formats.image_files import is_file
 from slp_lightning.data.formats.names import clean_name
 from slp_lightning.data.formats.rows import Rows, indicator_matrix
+from slp_lightning.data.formats.table import cell_text
 from slp_lightning.data.formats.text_files import open_text
 from slp_lightning.errors import InputError, some_of
 
@@ -62,7 +64,7 @@ def coco_rows(
     if not is_coco(document):
         raise InputError(f"{path} is not a COCO file: it needs 'images', 'annotations' and 'categories'.")
     images = _entries(document, "images", ("id", "file_name"), path)
-    files = {str(image["id"]): str(image["file_name"]).replace("\\", "/") for image in images}
+    files = {cell_text(image["id"]): str(image["file_name"]).replace("\\", "/") for image in images}
     if len(files) < len(images):
         raise InputError(f"{path} gives the same id to several images, so their annotations are ambiguous.")
     names, columns = _labels(document, files, path, skip_empty_boxes) if need_labels else ([], {})
@@ -84,7 +86,7 @@ def _entries(document: dict[str, Any], section: str, keys: Sequence[str], path: 
         raise InputError(f"{path} has no list of {section!r}, which a labelled COCO file needs.")
     for number, entry in enumerate(entries, 1):
         for key in keys:
-            if not isinstance(entry, dict) or entry.get(key) is None:
+            if not isinstance(entry, dict) or entry.get(key) in (None, ""):
                 raise InputError(f"{path}: entry {number} of {section!r} has no {key!r}.")
     return entries
 
@@ -94,7 +96,7 @@ def _labels(
 ) -> tuple[list[str], dict[str, set[int]]]:
     """The label names, and the positions of each image's labels."""
     categories = _entries(document, "categories", ("id", "name"), path)
-    name_of = {str(category["id"]): clean_name(str(category["name"])) for category in categories}
+    name_of = {cell_text(category["id"]): clean_name(str(category["name"])) for category in categories}
     if len(name_of) < len(categories):
         raise InputError(f"{path} gives the same id to several categories.")
     # Shorter first puts whole numbers in their order, whether or not they are written as strings.
@@ -103,7 +105,7 @@ def _labels(
 
     columns: dict[str, set[int]] = {image_id: set() for image_id in files}
     for number, item in enumerate(_entries(document, "annotations", ("image_id", "category_id"), path), 1):
-        image_id, category_id = str(item["image_id"]), str(item["category_id"])
+        image_id, category_id = cell_text(item["image_id"]), cell_text(item["category_id"])
         if image_id not in files:
             raise InputError(
                 f"{path}: annotation {number} is for image {image_id}, which is not in 'images'."
@@ -136,7 +138,7 @@ def _find_root(path: Path, file_names: list[str], other_root: str | None) -> Pat
         for base in (here, here.parent)
     ]
     folders += [Path(other_root).expanduser().absolute()] if other_root else []
-    found = [sum((folder / name).is_file() for name in file_names) for folder in folders]
+    found = [sum(is_file(folder / name) for name in file_names) for folder in folders]
     if any(found):
         return folders[found.index(max(found))]
     return next(folder for folder in folders if folder.is_dir())

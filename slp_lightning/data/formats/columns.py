@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import islice
 
 from slp_lightning.data.formats.image_files import has_image_suffix
 from slp_lightning.data.formats.names import clean_name, loose_name
+from slp_lightning.data.formats.numbers import MISSING, is_number
 from slp_lightning.data.formats.table import Block, Table
 from slp_lightning.errors import InputError, did_you_mean, some_of
 
@@ -72,6 +74,13 @@ def mean_words(block: Block, column: str) -> float:
         if not text.startswith(("['", '["', "{"))
     )
     return words / max(1, len(texts))
+
+
+def is_numeric(block: Block, column: str) -> bool:
+    """Whether numbers are the rule, so that a word among them is a mistake."""
+    counts = islice(block.counts(column).items(), 500)
+    votes = [count if is_number(text) else -count for text, count in counts if text.lower() not in MISSING]
+    return sum(votes) >= 0
 
 
 def is_prose(block: Block, column: str) -> bool:

@@ -96,32 +96,37 @@ def _find_delimiter(head: list[str], candidates: str, expected: Expectation, is_
                 continue
             width, count = widths.most_common(1)[0]
             share = count / len(rows)
-            named = any(
-                expected.known_names(row) >= (1 if _heads(row, rows, width, share) and not is_plain else 2)
-                or (row is rows[0] and any(loose_name(cell) in expected.names for cell in row))
-                for row in rows[:10]
-                if len(row) > 1
-            )
-            even = share > 0.6 or len(rows[0]) == width
-            if is_plain:
+            # The header is the first row or, below a title, among the first rows of the usual length.
+            below_title = [row for row in rows[1:10] if len(row) == width][:3] if share > 0.5 else []
+            if is_plain or _names_one_column(head[0], expected):
+                # Prose has commas too, so it takes more to be believed a table.
+                named = share > 0.5 and any(_is_surely_header(row, expected) for row in rows[:10])
                 even = delimiter == "\t" and share == 1 and len(rows) > 1
-            elif _names_one_column(head[0], expected) or (len(rows[0]) == 1 and expected.may_be_lines):
-                even = even and delimiter == "\t" and share > 0.6
-            elif expected.may_be_lines and delimiter == "," and _are_sentences(head):
-                even = False
+            else:
+                named = len(rows[0]) > 1 and expected.known_names(rows[0]) > 0
+                named |= any(expected.known_names(row) > 1 for row in rows[:10])
+                even = share > 0.6 or len(rows[0]) == width
+                if expected.may_be_lines and delimiter == "," and _are_sentences(head):
+                    named, even = _is_surely_header(rows[0], expected), False
+                elif expected.may_be_lines and len(rows[0]) == 1:
+                    even = False
+                named |= any(_is_surely_header(row, expected) for row in below_title)
             if (named or even) and (named, share, width) > best_score:
                 best, best_score = delimiter, (named, share, width)
     return best
 
 
-def _heads(row: list[str], rows: list[list[str]], width: int, share: float) -> bool:
-    """Whether a row is placed where a header would be: first, or first of the rows of the usual length."""
-    return row is rows[0] or (share > 0.5 and row is next(other for other in rows if len(other) == width))
+def _is_surely_header(row: list[str], expected: Expectation) -> bool:
+    names = [cell.strip() for cell in row if " " not in cell.strip()]
+    is_expected = any(_names_one_column(cell, expected) for cell in row)
+    return len(row) > 1 and (is_expected or expected.known_names(names) > 1)
 
 
 def _are_sentences(lines: list[str]) -> bool:
     """Whether the commas are those of prose: each has a space after it, from the first line on."""
-    return len(lines[0].split()) > 3 and not any(re.search(r",[^\s\d]|^\d+,|\",", line) for line in lines)
+    return len(lines[0].split()) > len(lines[0].split(",")) and not any(
+        re.search(r",[^\s\d]|^\d+,|\",", line) for line in lines
+    )
 
 
 def _readings(head: list[str], delimiter: str) -> Iterator[list[list[str]]]:
@@ -180,9 +185,9 @@ def _parse_quoted(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[
                 raise MAX_TEXT_LENGTH.exceeded(f"The cell in {path}, line {first_line}") from None
             if len(taken) > 1 or taken[0].count('"') % 2:
                 raise InputError(
-                    f"{path}, line {first_line} ({shorten(taken[0].strip(), 40)}): a double quote opens a cell "
-                    "but does not close it, so rows would run together. Remove it, or put the whole cell in "
-                    'quotes and write each quote inside it as "".'
+                    f"{path}, line {first_line} ({shorten(taken[0].strip(), 40)}): a double quote opens a "
+                    "cell but does not close it, so rows would run together. Remove it, or put the whole "
+                    'cell in quotes and write each quote inside it as "".'
                 ) from None
             # Something follows a closing quote, on a line that is complete. Spreadsheets keep it too.
             cells = next(csv.reader(taken, delimiter=delimiter, skipinitialspace=True))

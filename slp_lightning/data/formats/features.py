@@ -1,14 +1,15 @@
 """Feature vectors from the columns of an ordinary table."""
 
 import logging
+import re
 from contextlib import suppress
 from itertools import islice
 
 import numpy as np
 
-from slp_lightning.data.formats.columns import find_column
-from slp_lightning.data.formats.names import clean_name
-from slp_lightning.data.formats.numbers import MISSING, decimal_marks, is_number, parse_number
+from slp_lightning.data.formats.columns import find_column, is_numeric
+from slp_lightning.data.formats.names import clean_name, lookalikes
+from slp_lightning.data.formats.numbers import MISSING, decimal_marks, parse_number
 from slp_lightning.data.formats.roles import Roles
 from slp_lightning.data.formats.table import Block, shorten
 from slp_lightning.errors import InputError, some_of
@@ -17,6 +18,7 @@ from slp_lightning.inputs import FeatureTable
 log = logging.getLogger(__name__)
 
 _MISSING_CATEGORY = MISSING - {"none", "-", "."}
+_AMOUNT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*( ?[%$€£¥°]\D{0,2}| \D{1,8})|-?\d+[.,]\d+\D{1,8}")
 
 
 def choose_features(roles: Roles) -> None:
@@ -34,8 +36,11 @@ def choose_features(roles: Roles) -> None:
         if column in trained:
             if trained[column] in before.categories:
                 layout.categories[column] = list(before.categories[trained[column]])
-        elif not _is_numeric(block, column):
+        elif not is_numeric(block, column):
             layout.categories[column] = sorted({_category(text) for text in block.counts(column)} - {""})
+            if similar := lookalikes(layout.categories[column]):
+                spellings = some_of(map(" / ".join, similar))
+                log.warning(f"{block.table.path}, column {column!r}: {spellings} count as different values.")
 
     numeric = [column for column in layout.feature_names if column not in layout.categories]
     proven = decimal_marks(text for column in numeric for text in islice(_written(block, column), 200))
@@ -63,8 +68,8 @@ def _as_before(roles: Roles) -> list[str]:
     columns = [find_column(table, name) for name in names]
     if missing := [name for name, column in zip(names, columns, strict=True) if column is None]:
         raise InputError(
-            f"{table.path} has no column {some_of(missing)}, which the model was trained on. Add it; its cells "
-            f"may be empty. The file has {some_of(table.columns)}."
+            f"{table.path} has no column {some_of(missing)}, which the model was trained on. Add it; its "
+            f"cells may be empty. The file has {some_of(table.columns)}."
         )
     return list(filter(None, columns))
 
@@ -74,25 +79,28 @@ def _written(block: Block, column: str) -> list[str]:
     return list(block.counts(column)) if str in map(type, block.cells(column)) else []
 
 
-def _is_numeric(block: Block, column: str) -> bool:
-    """Whether numbers are the rule, so that a word among them is a mistake."""
-    counts = islice(block.counts(column).items(), 500)
-    votes = [count if is_number(text) else -count for text, count in counts if text.lower() not in MISSING]
-    return sum(votes) >= 0
-
-
 def _is_usable(block: Block, column: str) -> bool:
     if any(isinstance(cell, list | dict) for cell in block.cells(column)[:100]):
         raise InputError(
-            f"{block.table.path}: column {column!r} holds lists, but a feature is one value. Give each its own "
-            "column, or name the features with --data.feature_columns."
+            f"{block.table.path}: column {column!r} holds lists, but a feature is one value. Give each its "
+            "own column, or name the features with --data.feature_columns."
         )
     distinct = block.counts(column)
-    if len(distinct) <= max(20, len(block) / 2) or _is_numeric(block, column):
+    if is_numeric(block, column):
+        return True
+    amounts = list(filter(_AMOUNT.fullmatch, distinct))
+    if len(amounts) > max(len(distinct) / 2, min(20, len(block) / 2)):
+        raise block.refuse(
+            column,
+            amounts[0],
+            f"{amounts[0]!r} is a number with a unit. Remove the units, or have each value taken as a "
+            "category by naming the column in --data.feature_columns.",
+        )
+    if len(distinct) <= max(20, len(block) / 2):
         return True
     log.warning(
-        f"{block.table.path}: column {column!r} is left out, as it is not numeric and most rows have a value of "
-        f"their own, such as {shorten(next(iter(distinct)))}. --data.feature_columns can include it."
+        f"{block.table.path}: column {column!r} is left out, as it is not numeric and most rows have a "
+        f"value of their own, such as {shorten(next(iter(distinct)))}. --data.feature_columns can include it."
     )
     return False
 
@@ -126,8 +134,8 @@ def _numbers(block: Block, column: str, decimal_mark: str | None) -> np.ndarray:
         values = np.array([value[text] for text in texts], dtype=np.float64)
     if (too_large := np.flatnonzero(np.abs(values) > np.finfo(np.float32).max)).size:
         raise InputError(
-            f"{block.where(too_large[0], column)}: {shorten(texts[too_large[0]])} is infinite, or too large for "
-            "float32. Correct it, or leave the cell empty."
+            f"{block.where(too_large[0], column)}: {shorten(texts[too_large[0]])} is infinite, or too large "
+            "for float32. Correct it, or leave the cell empty."
         )
     return values
 
@@ -165,7 +173,7 @@ def _parse_each(block: Block, column: str, decimal_mark: str | None) -> dict[str
             raise block.refuse(
                 column,
                 text,
-                f"{text!r} could be {readings[',']:g} or {readings['.']:g}. Write numbers with a decimal point "
-                "and no thousands separator.",
+                f"{text!r} could be {readings[',']:g} or {readings['.']:g}. Write numbers with a decimal "
+                "point and no thousands separator.",
             )
     return value

@@ -118,12 +118,13 @@ def _first_table_row(rows: list[list[str]], expected: Expectation) -> int:
         wide = (top for top, count in enumerate(known) if count and filled[top] > 1)
         named = (top for top, count in enumerate(known[:3]) if count and len(rows[top][0].split()) == 1)
         return next(wide, next(named, 0)) if not _is_wide(rows[0]) and not _is_named(rows[0], expected) else 0
-    top = next((top for top in range(len(known)) if filled[top] > max(1, usual / 2) or known[top] > 1), 0)
+    uncommented = [top for top in range(len(known)) if not re.match(r"#.*:", rows[top][0])]
+    top = next((top for top in uncommented if filled[top] > max(1, usual / 2) or known[top] > 1), 0)
     if filled[0] > 1 and known[0] and top:
         top = top if known[top] else 0
     for later in range(top + 1, len(known)):
         # Group names and export details look like a header, until a fuller or surer one follows.
-        fuller = filled[later] > max(filled[top:later])
+        fuller = filled[later] > max(filled[top:later]) and not any(map(_NUMERIC.fullmatch, rows[later]))
         surer = known[later] >= 2 and not known[top] and known[later] * 2 >= filled[later]
         if known[later] > known[top] and (fuller or (surer and later <= top + 5)):
             return later
@@ -191,17 +192,16 @@ def _of_right_length(
             continue
         if cells == [""]:
             continue
-        found = (
-            f"{path}, row {number} ({shorten(delimiter.join(cells), 40)}) has {len(cells)} of {named} cells"
-        )
+        row = f"{path}, row {number} ({shorten(delimiter.join(cells), 40)})"
         if len(cells) < named:
             raise InputError(
-                f"{found}: column {names[len(cells)] or len(cells) + 1!r} is missing. Complete the row (an "
-                f"empty cell still needs its {delimiter!r}), and put a cell with a line break in double quotes."
+                f"{row} has {len(cells)} of {named} cells: column {names[len(cells)] or len(cells) + 1!r} is "
+                f"missing. Complete the row (an empty cell still needs its {delimiter!r}), and put a cell "
+                "with a line break in double quotes."
             )
         raise InputError(
-            f"{found.replace(f' of {named} cells', ' cells')}, but the table has {named} columns. Put a cell "
-            f"that holds {delimiter!r} in double quotes."
+            f"{row} has {len(cells)} cells, but the table has {named} columns. Put a cell that holds "
+            f"{delimiter!r} in double quotes."
         )
 
 

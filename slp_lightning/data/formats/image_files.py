@@ -15,6 +15,11 @@ def has_image_suffix(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
+def is_file(path: Path | str) -> bool:
+    """Unlike `Path.is_file`, this does not raise for a name that no file could have."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
 def find_images(folder: Path, recursive: bool = True) -> list[Path]:
     """The images in a folder, sorted. Hidden files and folders, such as macOS adds, are not images."""
     found: list[Path] = []
@@ -33,9 +38,9 @@ def find_images(folder: Path, recursive: bool = True) -> list[Path]:
 def image_path(root: Path, cell: str) -> Path:
     """The file that a path in a table means, even if it was written on Windows or lacks its suffix."""
     path = root / cell
-    if os.path.isfile(path):  # noqa: PTH113 (unlike Path.is_file, it never raises)
+    if is_file(path):
         return path
     spellings = [cell.replace("\\", "/")]
     if not has_image_suffix(cell):
         spellings += [spellings[0] + suffix for suffix in (*IMAGE_SUFFIXES, ".JPG", ".JPEG", ".PNG")]
-    return next((root / name for name in spellings if os.path.isfile(root / name)), path)  # noqa: PTH113
+    return next((root / name for name in spellings if is_file(root / name)), path)

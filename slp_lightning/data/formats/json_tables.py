@@ -16,8 +16,13 @@ from slp_lightning.errors import InputError, some_of
 
 log = logging.getLogger(__name__)
 
-# Numbers stay as they were written, so that the id 1.10 is not 1.1.
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
+
+def _exact_float(text: str) -> float | str:
+    """A number that would not be written the same way again stays text, so that the id 1.10 is not 1.1."""
+    return number if repr(number := float(text)) == text else text
+
+
+_DECODER = json.JSONDecoder(parse_float=_exact_float, strict=False)
 
 
 def is_json_lines(path: Path, encoding: str) -> bool:
@@ -36,7 +41,7 @@ def is_json_lines(path: Path, encoding: str) -> bool:
 
 
 def load_json(path: Path, encoding: str) -> Any:
-    """Parse a whole file. Numbers come as strings."""
+    """Parse a whole file."""
     with open_text(path, encoding) as file:
         text = file.read()
     if not text.strip():
@@ -71,8 +76,8 @@ def _parse(text: str, path: Path, line: int | None = None) -> Any:
             f"{path}, line {line or error.lineno}, character {error.colno}: not valid JSON ({error.msg}). "
             "JSON needs double quotes, and allows no comments or trailing commas."
         ) from None
-    except RecursionError:
-        raise InputError(f"{path}, line {line or 1}: the JSON is nested too deeply.") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{path}, line {line or 1}: JSON nested too deeply, or an endless number.") from None
 
 
 def _records(path: Path, document: Any) -> list[Any]:
@@ -141,7 +146,7 @@ def _table(path: Path, format: str, values: Callable[[], Iterator[tuple[int, Any
     if lacking := [shape for shape in shapes if len(shape) < len(keys)]:
         log.warning(
             f"{path}, {unit} {first_of_shape[lacking[0]]} has no "
-            f"{some_of(key for key in keys if key not in lacking[0])}. A missing key is read as an empty cell "
+            f"{some_of(key for key in keys if key not in lacking[0])}. A missing key is read as empty "
             f"({sum(shapes[shape] for shape in lacking):,} of {shapes.total():,} rows lack one)."
         )
     columns, unnamed = name_columns([clean_name(key) for key in keys])

@@ -63,6 +63,8 @@ def read_label_cells(
         }
     if separator is not None:
         separator = None if separator.lower() in ("none", "") else character(separator)
+    elif before.label_separator is None and "label_separator" in before.options:
+        separator = None
     elif before.label_names:
         separator = refit_separator(
             delimited, before.label_separator, {*before.label_names, *before.aliases.values()}, where
@@ -146,6 +148,6 @@ def _warn_if_converted(block: Block, column: str, cell_of: dict[str, Any]) -> No
         if hasattr(cell, "isoformat") or (isinstance(cell, float) and "." in text):
             log.warning(
                 f"{block.where(block.texts(column).index(text), column)}: the label {text!r} is stored as a "
-                "number or date. If a spreadsheet made that of a list such as 4,27, format the column as text."
+                "number or date. If a spreadsheet made it of a list like 4,27, format the column as text."
             )
             return

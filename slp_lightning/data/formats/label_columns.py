@@ -82,6 +82,9 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
     if flags and not named and kind == "table" and not roles.layout.feature_names:
         return _flags_among_features(roles, flags)
     if len(flags) > 1 and not named and not several:
+        among = free[free.index(flags[0]) : free.index(flags[-1])]
+        if odd := [column for column in among if column not in flags]:
+            log.warning(f"{path}: {some_of(odd)} lies among the labels, but is not yes/no, and is left out.")
         return flags
     if not named and len(flags) + len(several) == 1:
         return flags or several
@@ -102,8 +105,8 @@ def _flags_among_features(roles: Roles, flags: list[str]) -> list[str]:
     if named := [column for column in flags if _has_label_word(column)]:
         return named
     raise InputError(
-        f"{roles.block.table.path}: the yes/no columns {some_of(flags)} could be labels or features. Name the "
-        f"labels; if they all are, with {_OPTION} {_as_setting(roles.block, flags)!r}."
+        f"{roles.block.table.path}: the yes/no columns {some_of(flags)} could be labels or features. Name "
+        f"the labels; if they all are, with {_OPTION} {_as_setting(roles.block, flags)!r}."
     )
 
 
@@ -112,12 +115,12 @@ def _no_labels(block: Block, free: list[str]) -> InputError:
     values = {text for column in free for text in block.counts(column)}
     if len(free) > 1 and len(values) == 1:
         return InputError(
-            f"{path} has no labels: every cell of {some_of(free, 3)} is {values.pop()!r}. It can be predicted, "
-            "but not trained or tested on."
+            f"{path} has no labels: every cell of {some_of(free, 3)} is {values.pop()!r}. It can be "
+            "predicted, but not trained or tested on."
         )
     return InputError(
-        f"{path}: no column seems to hold labels, among {some_of(block.table.columns, 20)}. Name the one that "
-        f"does with {_OPTION}. A file without labels can only be predicted."
+        f"{path}: no column seems to hold labels, among {some_of(block.table.columns, 20)}. Name the one "
+        f"that does with {_OPTION}. A file without labels can only be predicted."
     )
 
 

@@ -14,6 +14,7 @@ class Layout:
         format: The file's format.
         options: The reading options that were set.
         header: Whether the table had column names.
+        num_columns: How many columns it had.
         text_columns: The columns whose texts were joined.
         image_column: The column of image paths.
         id_column: The column of ids.
@@ -32,6 +33,7 @@ class Layout:
     format: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     header: bool = True
+    num_columns: int = 0
     text_columns: list[str] = field(default_factory=list)
     image_column: str | None = None
     id_column: str | None = None

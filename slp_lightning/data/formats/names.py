@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\0")) | {0xA0: " "}
 
@@ -20,6 +22,22 @@ def loose_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def lookalikes(names: Iterable[str]) -> list[list[str]]:
+    """Sets of names that differ only in case, spacing, character width or a full stop.
+
+    >>> lookalikes(["Bug", "ui", "bug."])
+    [['Bug', 'bug.']]
+    """
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[loose_name(name).rstrip(".")].append(name)
+    return [same for same in spellings.values() if len(same) > 1]
+
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 def name_words(name: str) -> list[str]:
     """The words of a column's name, in lower case.
 
@@ -30,18 +48,18 @@ def name_words(name: str) -> list[str]:
 
 
 # Loose names that give a column's role away.
-TEXT_NAMES = frozenset(
+TEXT_NAMES = word_set(
     "text texts body content message comment review tweet sentence description abstract document summary "
     "title subject question headline caption post utterance narrative plot synopsis overview feedback input "
-    "texte texto testo tekst nachricht beschreibung 文本 内容".split()
+    "texte texto testo tekst nachricht beschreibung 文本 内容"
 )
-IMAGE_NAMES = frozenset("image images img photo picture path file filename filepath bild 图片".split())
-LABEL_NAMES = frozenset(
+IMAGE_NAMES = word_set("image images img photo picture path file filename filepath bild 图片")
+LABEL_NAMES = word_set(
     "label labels tag tags category categories class classes topic topics genre genres target targets "
     "emotion emotions intent intents keywords sentiment cats y kategorie kategorien schlagworte étiquettes "
-    "catégories etiquetas categorías 标签".split()
+    "catégories etiquetas categorías 标签"
 )
-ID_NAMES = frozenset("id uid uuid guid identifier".split())
+ID_NAMES = word_set("id uid uuid guid identifier")
 
 
 def is_role_name(name: str) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 from slp_lightning.data.formats.aliases import merge_labels, read_aliases
 from slp_lightning.data.formats.coco import coco_rows
 from slp_lightning.data.formats.layout import Layout, given_options, new_options
+from slp_lightning.data.formats.names import lookalikes, word_set
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows
-from slp_lightning.data.formats.sources import FEATURE_FORMATS, Source, identify, open_table
+from slp_lightning.data.formats.sources import FEATURE_FORMATS, Source, check_kind, identify, open_table
 from slp_lightning.data.formats.table_rows import image_root, read_table_rows
 from slp_lightning.data.formats.voc import read_voc
 from slp_lightning.errors import InputError, some_of
@@ -20,20 +21,7 @@ from slp_lightning.limits import MAX_LABELS, MAX_ROWS
 
 log = logging.getLogger(__name__)
 
-_PLACEHOLDERS = (
-    "none",
-    "nan",
-    "null",
-    "na",
-    "n/a",
-    "#n/a",
-    "-",
-    "?",
-    "#ref!",
-    "#value!",
-    "#name?",
-    "#div/0!",
-)
+_PLACEHOLDERS = word_set("none nan null na n/a #n/a - ? #ref! #value! #name? #div/0!")
 
 
 def read_rows(
@@ -56,14 +44,12 @@ def read_rows(
     source = identify(path, own, kind)
     if source.format in ("folder", "image"):
         raise InputError(
-            f"{path} has no labels, so it can only be predicted. To train or test, give a table of image paths "
-            "and labels, a VOC folder (which holds Annotations/*.xml) or a COCO JSON file."
+            f"{path} has no labels, so it can only be predicted. To train or test, give a table of image "
+            "paths and labels, a VOC folder (which holds Annotations/*.xml) or a COCO JSON file."
         )
     if source.format in ("voc", "coco", *FEATURE_FORMATS):
-        rows = read_whole(source, options, before)
-        log.info(
-            f"{path}: {len(rows):,} rows and {len(rows.label_names):,} labels, read as {source.format.upper()}."
-        )
+        rows = read_whole(source, options, kind, before)
+        log.info(f"{path}: {len(rows):,} rows, read as {source.format.upper()}.")
         if own.group_column and rows.groups is None:
             raise InputError(f"{path} has no column {own.group_column!r}, which --data.group_column names.")
     else:
@@ -93,7 +79,9 @@ def read_rows(
     return rows
 
 
-def read_whole(source: Source, options: ReadOptions | None, before: Layout, need_labels: bool = True) -> Rows:
+def read_whole(
+    source: Source, options: ReadOptions | None, kind: Kind | None, before: Layout, need_labels: bool = True
+) -> Rows:
     """Read one of the formats that say themselves what their inputs and labels are."""
     path, own, options = source.path, new_options(options, before), options or ReadOptions()
     if source.format == "voc":
@@ -103,17 +91,30 @@ def read_whole(source: Source, options: ReadOptions | None, before: Layout, need
         trained = before.options.get("image_root")
         return coco_rows(source.document, path, root, need_labels=need_labels, other_root=trained)
     # Imported late, as they bring in scikit-learn or more of SciPy.
-    if source.format == "arff":
-        from slp_lightning.data.formats.arff import read_arff
-
-        return read_arff(path, options, need_labels=need_labels)
     if source.format == "mat":
         from slp_lightning.data.formats.matlab import read_mat
 
         return read_mat(path, options, need_labels=need_labels)
-    from slp_lightning.data.formats.libsvm import read_libsvm
+    if source.format == "libsvm":
+        from slp_lightning.data.formats.libsvm import read_libsvm
 
-    return read_libsvm(path, options, len(before.feature_names) or None, need_labels=need_labels)
+        return read_libsvm(path, options, len(before.feature_names) or None, need_labels=need_labels)
+    rows = _read_arff(source, options, before, need_labels)
+    check_kind(source, rows.kind, kind)
+    return replace(rows, layout=rows.layout | {"yes_no": True})
+
+
+def _read_arff(source: Source, options: ReadOptions, before: Layout, need_labels: bool) -> Rows:
+    from slp_lightning.data.formats.arff import read_arff
+
+    try:
+        return read_arff(source.path, options, need_labels=need_labels)
+    except InputError:
+        if options.label_columns or not before.yes_no:
+            raise
+    # A later file need not say again which attributes are labels.
+    as_before = ReadOptions(**given_options(options), label_columns=before.label_columns)
+    return read_arff(source.path, as_before, need_labels=need_labels)
 
 
 def _report_aliases(path: str, aliases: dict[str, str], label_names: list[str]) -> None:
@@ -128,11 +129,15 @@ def _warn_about_oddities(path: Path | str, rows: Rows) -> None:
         log.warning(
             f"{path}: {some_of(placeholders)} is read as a label. If it means no label, empty its cells."
         )
-    if len(set(rows.ids)) < len(rows):
-        repeated = [name for name, count in Counter(rows.ids).items() if count > 1]
+    if similar := lookalikes(rows.label_names):
         log.warning(
-            f"{path}: several rows have the id {some_of(repeated, 3)}. They stay separate rows; if they are one "
-            "item, put all its labels in one row."
+            f"{path}: these are read as different labels: {some_of(map(' / '.join, similar))}. "
+            "--data.label_aliases can merge them."
+        )
+    if repeated := [name for name, count in Counter(rows.ids).items() if name and count > 1]:
+        log.warning(
+            f"{path}: several rows have the id {some_of(repeated, 3)}. They stay separate rows; if they are "
+            "one item, put all its labels in one row."
         )
     if rows.kind == "table":
         from slp_lightning.data.formats.feature_checks import warn_about_copied_labels

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from slp_lightning.data.formats.columns import (
     find_column,
     holds_image_paths,
+    is_numeric,
     is_prose,
     is_unique,
     mean_words,
@@ -22,9 +23,9 @@ from slp_lightning.data.formats.names import (
     loose_name,
     name_words,
 )
-from slp_lightning.data.formats.numbers import is_number
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.table import Block
+from slp_lightning.data.formats.yes_no import looks_yes_no
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.inputs import Kind
 
@@ -48,7 +49,7 @@ class Roles:
     def take_options(self, options: ReadOptions) -> None:
         """Give the roles that the options name."""
         table, layout = self.block.table, self.layout
-        layout.format, layout.header = table.format, table.has_header
+        layout.format, layout.header, layout.num_columns = table.format, table.has_header, len(table.columns)
         if options.text_columns:
             layout.text_columns = select_columns(table, options.text_columns, "--data.text_columns")
         if options.image_column:
@@ -77,7 +78,7 @@ class Roles:
     def remembered(self, name: str | None) -> str | None:
         """This table's column for one of the training file. A position means nothing in another layout."""
         table = self.block.table
-        if name is None or (not table.has_header and len(table.columns) == 1):
+        if name is None or (not table.has_header and len(table.columns) != self.before.num_columns):
             return None
         return find_column(table, name) if table.has_header == self.before.header else None
 
@@ -122,12 +123,10 @@ class Roles:
             return "text"
         if any(loose_name(column) in IMAGE_NAMES for column in free):
             return "image"
-        numeric = [column for column in free if all(map(is_number, sample(block, column)[:1]))]
-        return (
-            "table"
-            if any(len(block.counts(column)) > 2 for column in numeric) or len(numeric) == len(free) > 0
-            else "text"
-        )
+        numeric = [column for column in free if is_numeric(block, column)]
+        measures = [column for column in numeric if not looks_yes_no(block, column)]
+        words = [column for column in free if is_unique(block, column) and mean_words(block, column) > 0.5]
+        return "table" if len(measures) > len(words) or (free and numeric == free) else "text"
 
     def choose_text(self) -> None:
         layout, table, before = self.layout, self.block.table, self.before.text_columns
@@ -140,14 +139,15 @@ class Roles:
         if any(found):
             missing = [name for name, column in zip(before, found, strict=True) if not column]
             raise InputError(
-                f"{table.path} has no column {some_of(missing)}, but the model was trained on {some_of(before)} "
-                "joined. Add it, or say which columns to use with --data.text_columns."
+                f"{table.path} has no column {some_of(missing)}, but the model was trained on "
+                f"{some_of(before)} joined. Add it, or say which columns to use with --data.text_columns."
             )
         candidates = self._text_candidates()
         if not candidates:
-            candidates = [
-                column for column in self._input_candidates() if mean_words(self.block, column) > 0.5
-            ]
+            # Short texts under an unusual name; but not the one nominal column of a feature table.
+            others = [name for name in self._input_candidates() if not looks_yes_no(self.block, name)]
+            wordy = [name for name in others if mean_words(self.block, name) > 0.5]
+            candidates = [name for name in wordy if len(others) == 1 or is_unique(self.block, name)]
         if len(table.columns) == 1:
             candidates = table.columns
         exact = [column for column in candidates if loose_name(column) == "text"]

@@ -24,7 +24,7 @@ from slp_lightning.inputs import Kind
 
 IMAGE_FORMATS = ("voc", "coco", "folder", "image")
 FEATURE_FORMATS = ("arff", "libsvm", "mat")
-_RECIPES = {"image": "configs/image.yaml", "table": "configs/table.yaml"}
+_INPUTS = {"text": "text", "image": "images", "table": "features"}
 
 
 @dataclass(frozen=True)
@@ -47,17 +47,22 @@ class Source:
 def identify(path: Path | str, options: ReadOptions, kind: Kind | None) -> Source:
     """Find the format, by content where that tells, and check that it can hold this kind of input."""
     source = _identify(Path(path).expanduser(), options, kind)
-    holds = (
-        "image" if source.format in IMAGE_FORMATS else "table" if source.format in FEATURE_FORMATS else None
-    )
-    if kind and holds and kind != holds:
-        if source.format == "folder":
-            raise InputError(f"{path} is a folder, but a {kind} model reads a file. Name the file in it.")
-        raise InputError(
-            f"{path} holds {'images' if holds == 'image' else 'features'} ({source.format}), but the model "
-            f"takes {kind} input. Use a model that is trained with {_RECIPES[holds]}."
-        )
+    if source.format in IMAGE_FORMATS:
+        check_kind(source, "image", kind)
+    elif source.format in ("libsvm", "mat"):
+        check_kind(source, "table", kind)
     return source
+
+
+def check_kind(source: Source, holds: Kind, wanted: Kind | None) -> None:
+    if wanted is None or wanted == holds:
+        return
+    if source.format == "folder":
+        raise InputError(f"{source.path} is a folder, but a {wanted} model reads a file. Name one in it.")
+    raise InputError(
+        f"{source.path} holds {_INPUTS[holds]}, but the model takes {_INPUTS[wanted]}. It needs a model that "
+        f"is trained with configs/{holds}.yaml."
+    )
 
 
 def _identify(path: Path, options: ReadOptions, kind: Kind | None) -> Source:

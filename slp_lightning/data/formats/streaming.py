@@ -62,7 +62,7 @@ def stream_inputs(
     """Every row of a file, in order. Labels are not needed, and are ignored if there are any.
 
     Args:
-        path: Whatever `read_rows` takes, or a folder of images, one image, or plain text with one input a line.
+        path: Whatever `read_rows` takes, a folder of images, one image, or text with one input a line.
         options: What the user has said about it.
         kind: The kind of input that the model takes.
         like: The `layout` of the training rows.
@@ -75,7 +75,7 @@ def stream_inputs(
     if source.format in (*IMAGE_FORMATS, *FEATURE_FORMATS):
         if keep_columns:
             raise InputError(f"--keep_columns needs a table with named columns, and {path} is none.")
-        yield from _read_at_once(source, options, before).split(chunk_rows)
+        yield from _read_at_once(source, options, kind, before).split(chunk_rows)
         return
     with open_table(source, own, before, may_be_lines=kind != "table") as table:
         kept = select_columns(table, keep_columns, "--keep_columns") if keep_columns else []
@@ -100,7 +100,7 @@ def _without_absent_id(options: ReadOptions, table: Table, before: Layout) -> Re
     return options
 
 
-def _read_at_once(source: Source, options: ReadOptions | None, before: Layout) -> Chunk:
+def _read_at_once(source: Source, options: ReadOptions | None, kind: Kind, before: Layout) -> Chunk:
     path = source.path
     if source.format == "image":
         return Chunk([path], [path.name])
@@ -111,7 +111,7 @@ def _read_at_once(source: Source, options: ReadOptions | None, before: Layout) -
         ids, files = list_voc_images(path)
         chunk = Chunk(files, ids)
     else:
-        rows = read_whole(source, options, before, need_labels=False)
+        rows = read_whole(source, options, kind, before, need_labels=False)
         chunk = Chunk(rows.inputs, rows.ids)
     if not len(chunk):
         raise InputError(

@@ -1,13 +1,12 @@
 """From the columns of a table to inputs, ids and labels."""
 
 import logging
-import os
 import re
 from dataclasses import asdict
 from pathlib import Path
 
 from slp_lightning.data.formats.features import choose_features, read_features
-from slp_lightning.data.formats.image_files import image_path
+from slp_lightning.data.formats.image_files import image_path, is_file
 from slp_lightning.data.formats.label_cells import read_label_cells
 from slp_lightning.data.formats.label_columns import choose_labels
 from slp_lightning.data.formats.layout import Layout
@@ -23,6 +22,7 @@ from slp_lightning.limits import MAX_ROWS, MAX_TEXT_LENGTH
 
 log = logging.getLogger(__name__)
 
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计", re.IGNORECASE)
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
@@ -94,8 +94,8 @@ class InputReader:
         if "" in texts and not self._warned_of_empty_text:
             self._warned_of_empty_text = True
             log.warning(
-                f"{block.where(texts.index(''), self.layout.text_columns[0])} is empty. Rows without text are "
-                f"kept ({texts.count(''):,} of {len(texts):,} read)."
+                f"{block.where(texts.index(''), self.layout.text_columns[0])} is empty. Rows without text "
+                f"are kept ({texts.count(''):,} of {len(texts):,} read)."
             )
         return texts
 
@@ -118,7 +118,7 @@ class InputReader:
         trained = self.roles.before.options.get("image_root")
         roots = [*([Path(trained).expanduser().absolute()] if trained else []), here, here / "images"]
         cells = block.texts(self.layout.image_column or "")[:50]
-        return max(roots, key=lambda root: sum(os.path.isfile(image_path(root, cell)) for cell in cells))  # noqa: PTH113
+        return max(roots, key=lambda root: sum(is_file(image_path(root, cell)) for cell in cells))
 
 
 def image_root(options: ReadOptions) -> Path:
@@ -158,6 +158,7 @@ def read_table_rows(table: Table, options: ReadOptions, kind: Kind | None, befor
         names, targets = encode_labels(labels)
     log.info(f"{table.path}: {len(block):,} rows; {reader.describe()}.")
 
+    _warn_about_stray_rows(block, layout)
     inputs = reader.inputs(block)
     if reader.kind == "text" and not any(map(block.counts, layout.text_columns)):
         raise InputError(
@@ -165,6 +166,18 @@ def read_table_rows(table: Table, options: ReadOptions, kind: Kind | None, befor
         )
     groups = _groups(block, layout.group_column) if layout.group_column else None
     return Rows(reader.kind, inputs, reader.ids(block), names, targets, unknown, groups, asdict(layout))
+
+
+def _warn_about_stray_rows(block: Block, layout: Layout) -> None:
+    """Totals and units look like data to a program, so they are kept, but not in silence."""
+    for column in block.table.columns[:2]:
+        if _TOTAL.fullmatch(text := cell_text(block.cells(column)[-1])):
+            log.warning(f"{block.where(-1, column)} is {text!r}. If this row is not data, remove it.")
+    if layout.id_column and "" in (ids := block.texts(layout.id_column)):
+        log.warning(
+            f"{block.where(ids.index(''), layout.id_column)}: the id is empty (in {ids.count(''):,} of "
+            f"{len(ids):,} rows). If such a row is not data, remove it."
+        )
 
 
 def _spelt_as_before(columns: list[str], trained: list[str]) -> list[str]:

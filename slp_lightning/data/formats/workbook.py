@@ -25,8 +25,10 @@ from slp_lightning.limits import MAX_UNPACKED_BYTES
 
 log = logging.getLogger(__name__)
 
+# What openpyxl and the layers below it raise for a damaged file.
 _ERRORS = (
-    zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, ValueError, TypeError, SyntaxError, RuntimeError,
+    zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, ValueError, TypeError, SyntaxError,
+    RuntimeError, AttributeError,
 )  # fmt: skip
 _UNCOMPUTED = re.compile(rb'<c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*><f>([^<]*)</f>(?:<v ?/>|<v></v>)?</c>')
 
@@ -51,8 +53,8 @@ def open_workbook(
                 formulas = _uncomputed_formulas(xml)
             if formulas:
                 log.warning(
-                    f"{path}: formulas with no stored result are read as their text (row {min(formulas)[0]} is "
-                    "the first). To use their results, open the file in a spreadsheet and save it."
+                    f"{path}: formulas with no stored result are read as their text (first in row "
+                    f"{min(formulas)[0]}). To use their results, save the file from a spreadsheet."
                 )
             yield table_from_grid(path, "xlsx", _grid(path, sheet, formulas), expected)
 

@@ -11,14 +11,15 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 
+from slp_lightning.data.formats.names import word_set
 from slp_lightning.data.formats.table import Block, shorten
 from slp_lightning.errors import InputError
 
 log = logging.getLogger(__name__)
 
 # Spreadsheets write TRUE and FALSE in the user's language.
-_YES = frozenset("true yes y t x ✓ ✔ wahr ja vrai oui verdadero sí si vero sim verdadeiro waar 是".split())
-_NO = frozenset("false no n f - falsch nein faux non falso não nee onwaar 否".split())
+_YES = word_set("true yes y t x ✓ ✔ wahr ja vrai oui verdadero sí si vero sim verdadeiro waar 是")
+_NO = word_set("false no n f - falsch nein faux non falso não nee onwaar 否")
 
 
 class Mark(IntEnum):
@@ -62,8 +63,10 @@ def looks_yes_no(block: Block, column: str) -> bool:
     counts = block.counts(column)
     # The F of a column of M and F, and the 0 and 1 that start a short index, are no evidence.
     only_letters = all(len(text) == 1 and not text.isdigit() for text in counts)
-    is_index = len(counts) == len(block) > 2 and all(map(str.isdigit, counts))
-    return share >= 0.5 and not is_index and not (only_letters and share < 0.9)
+    is_index = column == block.table.columns[0] and list(counts)[:3] in (["0", "1", "2"], ["1", "2"])
+    return (
+        share >= 0.5 and not (is_index and len(counts) == len(block)) and not (only_letters and share < 0.9)
+    )
 
 
 def read_yes_no(block: Block, columns: Sequence[str]) -> tuple[sparse.csr_array, sparse.csr_array | None]:
@@ -79,8 +82,8 @@ def read_yes_no(block: Block, columns: Sequence[str]) -> tuple[sparse.csr_array,
                 raise block.refuse(
                     column,
                     text,
-                    f"{shorten(text)} is neither yes nor no. Write 1 or 0 (or yes/no, true/false), or ? if it "
-                    "is unknown. If the column is no label, name those that are with --data.label_columns.",
+                    f"{shorten(text)} is neither yes nor no. Write 1 or 0 (or yes/no, true/false), or ? if "
+                    "unknown. If the column is no label, name those that are with --data.label_columns.",
                 )
         marks[position] = np.fromiter(map(meaning.__getitem__, block.texts(column)), np.int8, len(block))
 
