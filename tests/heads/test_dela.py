@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from slp_lightning.models.heads import DELA, chunks
+from slp_lightning.models.heads import DELA, chunks, dela_decoder
 from slp_lightning.models.heads.dela import ConcreteGates, gated_kl
 from slp_lightning.models.heads.gaussian import Gaussian
 from tests.heads.direct_dela import direct_prediction, direct_training_pass
@@ -24,6 +24,7 @@ def test_parameter_counts(in_features, num_labels, count):
 @pytest.mark.parametrize("dead_layer", [None, "decoder1", "decoder2"])
 def test_training_equals_the_direct_form(rows_a_chunk, dead_layer, monkeypatch):
     monkeypatch.setattr(chunks, "CPU_CHUNK", rows_a_chunk * 4 * 512)
+    monkeypatch.setattr(dela_decoder, "STORE_FLOATS", 3 * 4 * 512)  # room for some rows, but not for all
     features, targets = make_data(num_rows=7, dtype=torch.float64)
     head = built(DELA(beta=0.3, latent_size=5, dropout=0.2), features, targets)
     if dead_layer:
@@ -60,15 +61,19 @@ def test_mixed_precision_gradients_are_close_to_full_precision_ones():
         assert (full - half).norm() < 0.25 * full.norm()
 
 
-def test_no_activation_is_kept_for_each_pair():
-    def floats_kept(num_rows, num_labels):
-        features, targets = make_data(num_rows, num_labels=num_labels)
-        head, sizes = built(DELA(), features, targets), []
+def test_the_activations_that_are_kept_fit_the_store(monkeypatch):
+    features, targets = make_data(num_rows=64, num_labels=100)
+    head = built(DELA(), features, targets)
+
+    def floats_kept(store_floats):
+        monkeypatch.setattr(dela_decoder, "STORE_FLOATS", store_floats)
+        sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), lambda x: x):
             head.training_pass(features, targets, None)
         return sum(sizes)
 
-    assert floats_kept(8, 20) - floats_kept(4, 20) == floats_kept(8, 10) - floats_kept(4, 10)
+    assert floats_kept(0) < 64 * 100 * 256  # less than even the narrower layer would take
+    assert 0 < floats_kept(500_000) - floats_kept(0) <= 500_000
 
 
 @pytest.mark.parametrize(("gate", "kl"), [(1.0, 0.0), (0.5, 0.31815)])
