@@ -86,3 +86,8 @@ def test_an_arff_file_need_not_name_its_labels_again(read):
         assert (rows.label_names, rows.inputs.values.tolist()) == (["a"], [[2.5], [3]])
     with pytest.raises(InputError, match=r"configs/table\.yaml"):
         read(arff.format("'toy: -C 1'"), "train.arff", kind="text")
+
+
+def test_one_hot_features_are_not_taken_for_labels(read):
+    with pytest.raises(InputError, match="labels or features"):
+        read("age,class_first,class_second,a,b\n30,1,0,0,1\n41,0,1,1,1\n", kind="table")

@@ -198,3 +198,12 @@ def test_a_later_file_needs_all_the_joined_columns(read):
 def test_rows_without_a_group_are_not_one_group(read):
     groups = read("text,user,tags\na,kim,x\nb,,x\nc,,x\nd,kim,x\n", group_column="user").groups
     assert groups[0] == groups[3] and len(set(groups)) == 3
+
+
+def test_a_quoted_delimiter_in_every_row(read):
+    assert labels_of(read('text;labels\none;"a;b"\ntwo;"b;c"\n')) == [["a", "b"], ["b", "c"]]
+
+
+def test_a_label_may_be_called_like_a_text_column(read):
+    rows = read("body,question,feedback\nHow so?,yes,no\nWell done,no,yes\n")
+    assert (rows.inputs, labels_of(rows)) == (["How so?", "Well done"], [["question"], ["feedback"]])

@@ -53,9 +53,8 @@ def open_delimited(
         with open_text(path, encoding) as file:
             yield Table(path, "lines", ["1"], _plain_lines(path, file), frozenset("1"), unit="line")
         return
-    one_row_a_line = delimiter not in (",", _NO_DELIMITER) and _lines_are_rows(
-        path, encoding, delimiter, head
-    )
+    # Many TSV files have no quoting at all, so a quote in them may be just a quote.
+    one_row_a_line = delimiter == "\t" and _lines_are_rows(path, encoding, delimiter, head)
     with open_text(path, encoding) as file:
         lines = _lines(path, file)
         grid = _split_lines(lines, delimiter) if one_row_a_line else _parse_quoted(path, lines, delimiter)
@@ -172,7 +171,8 @@ def _parse_quoted(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[
             yield line
 
     reader = csv.reader(remembering(), delimiter=delimiter, skipinitialspace=True, strict=True)
-    number, doubtful = 0, []
+    number = 0
+    doubtful: str | None = None
     while True:
         taken.clear()
         number, first_line = number + 1, reader.line_num + 1
@@ -191,12 +191,12 @@ def _parse_quoted(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[
                 ) from None
             # Something follows a closing quote, on a line that is complete. Spreadsheets keep it too.
             cells = next(csv.reader(taken, delimiter=delimiter, skipinitialspace=True))
-        if len(taken) > 1 and len(doubtful) < 2 and _could_be_rows(taken, len(cells), delimiter):
-            doubtful.append(f"lines {first_line} to {reader.line_num}")
+        if len(taken) > 1 and not doubtful and _could_be_rows(taken, len(cells), delimiter):
+            doubtful = f"lines {first_line} to {reader.line_num}"
         yield number, cells if len(cells) > 1 or taken[0].strip() else []
     if doubtful:
         log.warning(
-            f"{path}: {doubtful[0]} are read as one row, because quotes enclose them, yet each looks like a "
+            f"{path}: {doubtful} are read as one row, because quotes enclose them, yet each looks like a "
             "row. If they are, remove the stray quotes."
         )
 

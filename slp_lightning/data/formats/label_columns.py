@@ -15,6 +15,7 @@ from slp_lightning.inputs import Kind
 log = logging.getLogger(__name__)
 
 _OPTION = "--data.label_columns"
+_SURELY_A_LABEL = re.compile(r"(label|tag|target|y) .+|class \d+|target")
 
 
 def choose_labels(roles: Roles, kind: Kind) -> None:
@@ -102,7 +103,8 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
 
 
 def _flags_among_features(roles: Roles, flags: list[str]) -> list[str]:
-    if named := [column for column in flags if _has_label_word(column)]:
+    # Not `category_a` or `class_first`, which are as likely to be the one-hot columns of a feature.
+    if named := [column for column in flags if _SURELY_A_LABEL.fullmatch(" ".join(name_words(column)))]:
         return named
     raise InputError(
         f"{roles.block.table.path}: the yes/no columns {some_of(flags)} could be labels or features. Name "

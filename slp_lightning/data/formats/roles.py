@@ -199,6 +199,8 @@ class Roles:
         def could_be_text(column: str) -> bool:
             if loose_name(column) == "text":
                 return True
+            if looks_yes_no(block, column):
+                return False
             if _is_called(column, TEXT_NAMES):
                 return mean_words(block, column) > 0.5 or not block.counts(column)
             return is_prose(block, column) and not holds_image_paths(block, column)

@@ -19,6 +19,7 @@ from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.table import Table
 from slp_lightning.data.formats.text_files import find_encoding, format_suffix, open_bytes, open_text
 from slp_lightning.data.formats.voc import is_voc
+from slp_lightning.data.formats.workbook import open_workbook
 from slp_lightning.errors import InputError, did_you_mean
 from slp_lightning.inputs import Kind
 
@@ -131,14 +132,12 @@ def open_table(
     elif source.format == "json":
         yield _with_distinct_columns(json_table(path, source.document, format_suffix(path) == ".jsonl"))
     elif source.format == "parquet":
-        # These two libraries are slow to import, so only their own files wait for them.
+        # pyarrow is slow to import, so only its own files wait for it.
         from slp_lightning.data.formats.parquet import open_parquet
 
         with open_parquet(path) as table:
             yield _with_distinct_columns(table)
     elif source.format == "xlsx":
-        from slp_lightning.data.formats.workbook import open_workbook
-
         with open_workbook(path, options.sheet, expected, before.options.get("sheet")) as table:
             yield _with_distinct_columns(table)
     else:

@@ -137,7 +137,7 @@ def find_encoding(path: Path, otherwise: str | None = None) -> str:
             if seen_accents or _mostly_utf8(error.object):
                 raise InputError(
                     f"{path}, line {line:,}: the file is UTF-8, but this line is not, as when two files are "
-                    "joined. Retype its special characters, or save the file again as UTF-8."
+                    "joined. Retype its special characters, or name the file's encoding with --data.encoding."
                 ) from None
             return _legacy_encoding(path, error.object[max(0, error.start - 100) :], line)
     return "utf-8"
