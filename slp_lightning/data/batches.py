@@ -90,16 +90,16 @@ class Loader:
         return self.length
 
     def __iter__(self) -> Iterator[Batch]:
+        # A generator, because Lightning makes the first iterator before it restores a checkpoint's epoch.
         batches = self.batches()
         if not self.num_workers:
-            return map(batches.__getitem__, range(len(batches)))
-        return iter(
-            DataLoader(
-                batches,
-                batch_size=None,
-                num_workers=self.num_workers,
-                pin_memory=self.pin_memory,
-                # Its own generator, or it would draw from the stream that dropout uses.
-                generator=torch.Generator(),
-            )
+            yield from map(batches.__getitem__, range(len(batches)))
+            return
+        yield from DataLoader(
+            batches,
+            batch_size=None,
+            num_workers=self.num_workers,
+            pin_memory=self.pin_memory,
+            # Its own generator, or it would draw from the stream that dropout uses.
+            generator=torch.Generator(),
         )
