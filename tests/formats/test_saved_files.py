@@ -35,6 +35,7 @@ SAVED = {
         " , ".join(as_csv([[c]], quoting=1)[:-1] for c in r) + " \n" for r in GRID[:3]
     )
     + as_csv(GRID[3:]),
+    "two exports joined": as_csv([*GRID[:3], GRID[0], *GRID[3:]]),
     "header case": as_csv([["ID", "Text", "LABELS"], *GRID[1:]]),
     "other names": as_csv([["Ticket ID", "Anliegen", "Themen"], *GRID[1:]]),
     "reversed columns": as_csv([row[::-1] for row in GRID]),

@@ -78,6 +78,8 @@ def table_from_grid(
     names = [" ".join(clean_name(name).split()) for name in names]
     columns, unnamed = name_columns(names)
     records: Iterator[Record] = chain(head[start:], grid)
+    if has_header and len(columns) - len(unnamed) > 1:
+        records = _without_repeats(path, records, head[top][1])
     if delimiter is not None:
         records = _of_right_length(path, records, names, usual, delimiter)
     return Table(path, format, columns, _fitted(records, len(columns)), unnamed, delimiter=delimiter)
@@ -178,6 +180,19 @@ def _continues_header(names: list[str], below: list[list[str]]) -> bool:
         and all(not _NUMERIC.fullmatch(second) for second, _ in under_gaps)
         and all(not third or third.lower() == "x" or _NUMERIC.fullmatch(third) for _, third in under_gaps)
     )
+
+
+def _without_repeats(path: Path, records: Iterator[Record], header: Sequence[object]) -> Iterator[Record]:
+    repeats = []
+    for record in records:
+        if record[1] == header:
+            repeats.append(record[0])
+        else:
+            yield record
+    if repeats:
+        log.info(
+            f"{path}: rows that repeat the header are skipped ({len(repeats):,}, from row {repeats[0]})."
+        )
 
 
 def _of_right_length(

@@ -20,6 +20,7 @@ from slp_lightning.data.formats.names import (
     IMAGE_NAMES,
     LABEL_NAMES,
     TEXT_NAMES,
+    is_role_name,
     loose_name,
     name_words,
 )
@@ -224,9 +225,12 @@ class Roles:
                 f"{table.path}: several columns could hold the {what}: {some_of(candidates)}.{lacks} "
                 f"Choose with {option}."
             )
-        if before and table.has_header:
-            doubt = " If that is no header but a row, set --data.header false." * (len(table.columns) == 1)
-            log.warning(f"{table.path} has no column {some_of(before)}, so {candidates[0]!r} is used.{doubt}")
+        if table.has_header and len(table.columns) == 1 and not is_role_name(candidates[0]):
+            log.warning(
+                f"{table.path}: {candidates[0]!r} is read as a header. If not, set --data.header false."
+            )
+        elif table.has_header and before:
+            log.warning(f"{table.path} has no column {some_of(before)}, so {candidates[0]!r} is used.")
         return candidates[0]
 
 
