@@ -1,0 +1,20 @@
+# dela.yaml for a CPU: small sets, early stopping, and a cap on the epochs that falls as the set grows.
+extends: dela.yaml
+title: DELA and its rivals on small sets
+datasets:
+  flags: {config: flags, set: {trainer.max_epochs: 60, selection.patience: 15, data.batch_size: 32}}
+  emotions: {config: emotions, set: {trainer.max_epochs: 30, selection.patience: 8, data.batch_size: 64}}
+  yeast: {config: yeast, set: {trainer.max_epochs: 15, selection.patience: 5}}
+  enron: {config: enron, set: {trainer.max_epochs: 15, selection.patience: 5}, folds: [0]}
+methods:
+  DELA: dela
+  LIFT: lift
+  LLSF: llsf
+  # Its batch of 500 makes an epoch a few steps.
+  C2AE: {config: c2ae, set: {trainer.max_epochs: 60, selection.patience: 20}}
+  MPVAE: mpvae
+  CLIF: clif
+  PACA: paca
+  MLP: mlp
+  Label frequency:
+    set: {model.head.class_path: slp_lightning.experiments.label_frequency.LabelFrequency}

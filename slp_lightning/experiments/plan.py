@@ -1,0 +1,195 @@
+"""From an experiment to its runs: their configs and their folders. It needs no torch."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.experiments.spec import Dataset, Experiment, Method, describe_point
+from slp_lightning.runs.layers import PRESET_DEFAULTS, Config, Layer, layer, merge
+
+# Under everything else. Lightning's own default would start one process for each GPU.
+_DEFAULTS: Config = {"trainer": {"devices": 1, "enable_progress_bar": False}, "report": {"enabled": False}}
+# A method may choose how the rows are served, but not which rows there are.
+_SERVING = ("batch_size", "sampler", "num_workers")
+# Changing these leaves a finished run valid. The rows themselves are checked by their hashes.
+_INCIDENTAL = {
+    "data": ("root", "download", "allow_partial", "num_workers"),
+    "trainer": ("accelerator", "devices", "logger", "log_every_n_steps", "enable_progress_bar"),
+}
+
+
+class Repeat(NamedTuple):
+    """What pairs a run of one method with a run of another."""
+
+    fold: int | None
+    seed: int
+
+    def __str__(self) -> str:
+        return f"seed {self.seed}" if self.fold is None else f"fold {self.fold}, seed {self.seed}"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One training. Its folder is named after its config, so a changed config is another run."""
+
+    dataset: str
+    method: str
+    point: Config
+    repeat: Repeat
+    config: Config
+    root: Path
+
+    def __str__(self) -> str:
+        return ", ".join(
+            filter(None, [self.dataset, self.method, describe_point(self.point), str(self.repeat)])
+        )
+
+    @cached_property
+    def folder(self) -> Path:
+        name = f"{self.repeat} {fingerprint(self.config)}"
+        parts = (self.dataset, self.method, describe_point(self.point), name)
+        return self.root.joinpath(*(_file_name(part) for part in parts if part))
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One method on one data set.
+
+    Attributes:
+        config: Its config without a grid point, seed or fold.
+        candidates: For each grid point, the runs of all repeats. Without a grid there is one such list.
+    """
+
+    dataset: Dataset
+    method: Method
+    config: Config
+    candidates: list[list[Run]]
+
+    @property
+    def trials(self) -> list[Run]:
+        """The runs that decide between the grid points: the first repeat of each."""
+        return [runs[0] for runs in self.candidates] if self.method.grid else []
+
+    @property
+    def criterion(self) -> str:
+        """The validation metric that chooses a grid point, which is the one that chooses the epoch."""
+        return (self.config.get("selection") or {}).get("monitor") or "val/map"
+
+    @property
+    def num_runs(self) -> int:
+        return len(self.candidates) + len(self.candidates[0]) - 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An experiment's entries, data set by data set, and the folder that holds its runs and tables."""
+
+    experiment: Experiment
+    folder: Path
+    entries: list[Entry]
+
+
+def make_plan(experiment: Experiment, folder: Path, overrides: Sequence[Layer] = ()) -> Plan:
+    """Layer the config of every run.
+
+    Args:
+        overrides: Files and settings that go over everything else in every run.
+    """
+    entries = []
+    for dataset in experiment.datasets:
+        for method in experiment.methods:
+            try:
+                entries.append(_entry(dataset, method, overrides, folder / "runs"))
+            except InputError as error:
+                raise InputError(f"{method.name} on {dataset.name}: {error}") from error
+    _require_distinct_points(entries)
+    return Plan(experiment, folder, entries)
+
+
+def fingerprint(config: Config) -> str:
+    """A hash of the settings that decide a run's result. The preset's values are in their places already."""
+    deciding = {key: value for key, value in config.items() if key not in ("preset", "report")}
+    for block, keys in _INCIDENTAL.items():
+        deciding[block] = {key: value for key, value in (config.get(block) or {}).items() if key not in keys}
+    return hashlib.sha256(json.dumps(deciding, sort_keys=True, default=str).encode()).hexdigest()[:8]
+
+
+def _entry(dataset: Dataset, method: Method, overrides: Sequence[Layer], root: Path) -> Entry:
+    recipe = layer([_DEFAULTS, *dataset.layers, *overrides])
+    if not isinstance(recipe.get("data"), dict):
+        raise InputError("the data set has no `data` block. Give it a `config`, such as configs/text.yaml.")
+    layers = [_DEFAULTS, *dataset.layers, *method.layers, method.set_for.get(dataset.name, {})]
+    repeats = [Repeat(fold, seed) for fold in dataset.folds for seed in method.seeds or dataset.seeds]
+
+    candidates = []
+    for point in method.grid or [{}]:
+        config = layer([*layers, point, *overrides])
+        _require_same_rows(recipe, config)
+        _require_one_device(config)
+        candidates.append(
+            [
+                Run(dataset.name, method.name, point, repeat, _for_repeat(config, repeat), root)
+                for repeat in repeats
+            ]
+        )
+    entry = Entry(dataset, method, layer([*layers, *overrides]), candidates)
+    if method.grid and not entry.criterion.startswith("val/"):
+        raise InputError(
+            f"a grid is chosen on validation rows, so selection.monitor cannot be {entry.criterion}."
+        )
+    return entry
+
+
+def _for_repeat(config: Config, repeat: Repeat) -> Config:
+    config = merge(config, {"seed_everything": repeat.seed})
+    # `fit` layers the config again, and would take a name whose references are filled in for a misspelling.
+    config["preset"] = {name: config["preset"][name] for name in PRESET_DEFAULTS}
+    return config if repeat.fold is None else merge(config, {"data": {"fold": repeat.fold}})
+
+
+def _require_distinct_points(entries: list[Entry]) -> None:
+    """Refuse a grid or sweep over a value that nothing reads."""
+    seen: dict[tuple[str, str, str], Run] = {}
+    for entry in entries:
+        for run, *_ in entry.candidates:
+            twin = seen.setdefault(
+                (run.dataset, entry.method.sweep or run.method, fingerprint(run.config)), run
+            )
+            if twin is not run:
+                raise InputError(
+                    f"({twin}) and ({run}) give the same config. Remove the repeated value, or the key that "
+                    "this method does not use."
+                )
+
+
+def _require_same_rows(recipe: Config, config: Config) -> None:
+    theirs, ours = recipe["data"], config.get("data") or {}
+    keys = sorted((theirs.keys() | ours.keys()) - set(_SERVING))
+    if changed := [f"data.{key}" for key in keys if theirs.get(key) != ours.get(key)]:
+        raise InputError(
+            f"the method changes {some_of(changed)}, but all methods must get the same rows and labels. Move "
+            "that to the data set, or add another data set."
+        )
+
+
+def _require_one_device(config: Config) -> None:
+    trainer = config.get("trainer") or {}
+    devices = trainer.get("devices")
+    if (
+        not (devices == 1 or (isinstance(devices, list) and len(devices) == 1))
+        or trainer.get("num_nodes", 1) != 1
+    ):
+        raise InputError(
+            "`compare` trains each run on one device: trainer.devices must be 1, or a list such as [2]. To "
+            "use several GPUs, start the same command once for each: they share out the runs."
+        )
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^\w.=+]+", "-", name.lower()).strip("-.")[:80] or "_"

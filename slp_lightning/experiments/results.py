@@ -1,0 +1,115 @@
+"""The runs in an experiment's folder, gathered by data set and method."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import fmean, stdev
+from typing import NamedTuple
+
+from slp_lightning.experiments.outcomes import Outcome, chosen_runs, read_outcome
+from slp_lightning.experiments.plan import Entry, Plan, Repeat, Run
+from slp_lightning.experiments.published import Figure, published_figures
+from slp_lightning.experiments.spec import Dataset
+from slp_lightning.runs.layers import Config
+
+
+class Summary(NamedTuple):
+    """A mean over runs, with the sample standard deviation if there are several."""
+
+    mean: float
+    sd: float | None
+
+
+@dataclass(frozen=True)
+class MethodResult:
+    """One method on one data set.
+
+    Attributes:
+        point: The grid point that was chosen; empty without a grid, or before the choice.
+        finished: The runs that the tables report.
+        ended: Every run that has ended: those, the failed ones, and a grid's other trials.
+        pending: How many runs have not ended.
+    """
+
+    entry: Entry
+    point: Config
+    finished: dict[Repeat, Outcome]
+    ended: list[Outcome]
+    pending: int
+    published: dict[str, Figure]
+
+    @property
+    def name(self) -> str:
+        return self.entry.method.name
+
+    @property
+    def failed(self) -> list[Outcome]:
+        return [outcome for outcome in self.ended if outcome.error]
+
+    def values(self, metric: str) -> dict[Repeat, float]:
+        """A test metric, for the runs in which it is defined."""
+        values = {repeat: run.metrics.get(f"test/{metric}") for repeat, run in self.finished.items()}
+        return {repeat: value for repeat, value in values.items() if value is not None}
+
+    def summary(self, metric: str) -> Summary | None:
+        values = list(self.values(metric).values())
+        return Summary(fmean(values), stdev(values) if len(values) > 1 else None) if values else None
+
+
+@dataclass(frozen=True)
+class DatasetResult:
+    """All methods on one data set.
+
+    Attributes:
+        caveats: Why these rows cannot be compared with published results.
+    """
+
+    dataset: Dataset
+    methods: list[MethodResult]
+    caveats: list[str]
+
+    @property
+    def partial(self) -> bool:
+        return any(caveat.startswith("Partial copy") for caveat in self.caveats)
+
+    def method(self, name: str) -> MethodResult:
+        return next(method for method in self.methods if method.name == name)
+
+
+def gather(plan: Plan) -> list[DatasetResult]:
+    """Read what has ended so far. It needs neither the data nor the models."""
+    groups = groupby(plan.entries, key=lambda entry: entry.dataset.name)
+    return [_gather_dataset(list(entries)) for _, entries in groups]
+
+
+def _gather_dataset(entries: list[Entry]) -> DatasetResult:
+    runs = [run for entry in entries for candidate in entry.candidates for run in candidate]
+    outcomes = _on_latest_data([outcome for run in runs if (outcome := read_outcome(run))])
+    caveats = [caveat for outcome in outcomes.values() for caveat in outcome.record.get("caveats", [])]
+    methods = [_gather_method(entry, outcomes, comparable=not caveats) for entry in entries]
+    return DatasetResult(entries[0].dataset, methods, list(dict.fromkeys(caveats)))
+
+
+def _on_latest_data(outcomes: list[Outcome]) -> dict[Run, Outcome]:
+    """Without the runs whose rows are not those of the fold's latest run, so that no table mixes the two."""
+    finished = sorted((outcome for outcome in outcomes if not outcome.error), key=lambda found: found.ended)
+    latest = {outcome.run.repeat.fold: outcome.record["data_hashes"] for outcome in finished}
+    return {
+        outcome.run: outcome
+        for outcome in outcomes
+        if outcome.error or outcome.record["data_hashes"] == latest[outcome.run.repeat.fold]
+    }
+
+
+def _gather_method(entry: Entry, outcomes: dict[Run, Outcome], comparable: bool) -> MethodResult:
+    trials = [outcomes.get(run) for run in entry.trials]
+    chosen = chosen_runs(entry, trials)
+    ended = [outcomes[run] for run in dict.fromkeys([*entry.trials, *chosen]) if run in outcomes]
+    finished = {o.run.repeat: o for o in ended if o.run in chosen and not o.error}
+    return MethodResult(
+        entry,
+        point=chosen[0].point if chosen else {},
+        finished=finished,
+        ended=ended,
+        pending=entry.num_runs - len(ended) if chosen or None in trials else 0,
+        published=published_figures(entry) if comparable and finished else {},
+    )

@@ -1,0 +1,184 @@
+"""Training the runs of a plan that are not finished yet, in this process."""
+
+import hashlib
+import logging
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from shutil import rmtree
+
+from filelock import FileLock, Timeout
+
+from slp_lightning.data.module import MultiLabelDataModule, Splits
+from slp_lightning.errors import InputError
+from slp_lightning.experiments.outcomes import Outcome, chosen_runs, read_outcome
+from slp_lightning.experiments.plan import Entry, Run
+from slp_lightning.experiments.tracking import with_wandb_group
+from slp_lightning.runs.fit import fit
+from slp_lightning.runs.folder import RunFolder
+from slp_lightning.runs.layers import Config
+from slp_lightning.runs.parsing import RunParser
+from slp_lightning.storage import write_text
+
+log = logging.getLogger(__name__)
+
+
+def check_configs(entries: Sequence[Entry]) -> None:
+    """Parse each config that has no finished run yet, so that a mistake shows before anything trains."""
+    for entry in entries:
+        for run, *_ in entry.candidates:
+            if (outcome := read_outcome(run)) and not outcome.error:
+                continue
+            try:
+                parser = RunParser("fit", run.config)
+                for block in ("data", "model", "thresholds"):
+                    parser.make(block)
+            except InputError as error:
+                raise InputError(f"{run.method} on {run.dataset}: {error}") from error
+
+
+class Runner:
+    """Works through entries. Any number of processes may do so in one folder: each run is claimed by a lock.
+
+    Args:
+        experiment: The experiment's name, for W&B.
+        keep_models: Write each run's `best.ckpt`.
+    """
+
+    def __init__(self, entries: Sequence[Entry], experiment: str, keep_models: bool = False) -> None:
+        self.entries, self.experiment, self.keep_models = entries, experiment, keep_models
+        self._rows: dict[tuple[str, int | None], Splits | Exception] = {}
+        self._seen: set[Run] = set()
+        self._started = time.time()
+        self._total = sum(entry.num_runs for entry in entries)
+
+    def run(self) -> None:
+        """Train what is missing, failed or out of date. A failure is recorded in the run's folder."""
+        check_configs(self.entries)
+        for entry in self.entries:
+            if entry.trials:
+                self._require_validation_rows(entry)
+        for name, group in groupby(self.entries, key=lambda entry: entry.dataset.name):
+            entries = list(group)
+            for fold in entries[0].dataset.folds:
+                self._run_fold(entries, fold)
+                self._rows.pop((name, fold), None)
+
+    def _run_fold(self, entries: list[Entry], fold: int | None) -> None:
+        for entry in entries:
+            for run in entry.trials or entry.candidates[0]:
+                if run.repeat.fold == fold:
+                    self._settle(run)
+        for entry in entries:
+            for trial in entry.trials:
+                if trial.repeat.fold == fold:
+                    self._settle(trial, wait=True)
+            for run in chosen_runs(entry, list(map(read_outcome, entry.trials))) if entry.trials else []:
+                if run.repeat.fold == fold:
+                    self._settle(run)
+
+    def _require_validation_rows(self, entry: Entry) -> None:
+        splits = self._splits(entry.trials[0])
+        if isinstance(splits, Splits) and not splits.val:
+            raise InputError(
+                f"{entry.method.name} has a grid, but {entry.dataset.name} has no validation rows to "
+                "choose on. Fix the values with `set`, or report every point with `sweep`."
+            )
+
+    def _splits(self, run: Run) -> Splits | Exception:
+        """The rows that all methods share, or why they cannot be read."""
+        key = run.dataset, run.repeat.fold
+        if key not in self._rows:
+            try:
+                self._rows[key] = _read(run)
+            except Exception as error:
+                self._rows[key] = error
+        return self._rows[key]
+
+    def _settle(self, run: Run, wait: bool = False) -> None:
+        """Bring a run to its end, unless another process is at it; with `wait`, see that one out."""
+        self._seen.add(run)
+        with _claim(run, wait) as claimed:
+            if not claimed:
+                return
+            splits, outcome = self._splits(run), read_outcome(run)
+            if outcome and outcome.error and outcome.ended >= self._started:
+                return
+            if outcome and not outcome.error and self._still_holds(outcome, splits):
+                return
+            log.info("[%d/%d] %s", len(self._seen), self._total, run)
+            self._train(run, splits, resume=outcome is None).write()
+
+    def _still_holds(self, outcome: Outcome, splits: Splits | Exception) -> bool:
+        if isinstance(splits, Exception):
+            # A finished run is not given up because its data is out of reach.
+            return True
+        if outcome.record["data_hashes"] != splits.hashes:
+            log.warning("The data has changed since %s was trained, so it is trained again.", outcome.run)
+            return False
+        return not self.keep_models or RunFolder(outcome.run.folder).model.is_file()
+
+    def _train(self, run: Run, splits: Splits | Exception, resume: bool) -> Outcome:
+        started, failure = time.process_time(), None
+        try:
+            if isinstance(splits, Exception):
+                raise splits.with_traceback(None)
+            self._fit(run, splits, resume)
+        except Exception as error:
+            failure = _summarise(error)
+            write_text(run.folder / "error.txt", traceback.format_exc())
+            log.warning("%s failed: %s", run, failure)
+        return Outcome(run, time.time(), time.process_time() - started, failure)
+
+    def _fit(self, run: Run, splits: Splits, resume: bool) -> None:
+        folder, config = RunFolder(run.folder), with_wandb_group(run, self.experiment)
+        resume = (
+            resume and folder.last().is_file() and folder.read_record().get("data_hashes") == splits.hashes
+        )
+        if not resume:
+            rmtree(run.folder, ignore_errors=True)
+        # The checkpoint has the rest of the config, but the device and the loggers may be others now.
+        layers: list[Config] = [{"trainer": config["trainer"]} if resume else config]
+        fit(
+            layers,
+            ["--run_dir", str(run.folder)],
+            ckpt_path=folder.last() if resume else None,
+            splits=splits,
+            save_model=self.keep_models,
+        )
+        if not folder.scores("test").is_file():
+            raise InputError("No test row was scored. Remove trainer.limit_test_batches.")
+        for checkpoint in run.folder.glob("*.ckpt"):
+            if checkpoint != folder.model:
+                checkpoint.unlink()
+
+
+def _read(run: Run) -> Splits:
+    data: MultiLabelDataModule = RunParser("fit", run.config).make("data")
+    data.prepare_data()
+    if not data.splits.test:
+        raise InputError(f"{run.dataset} has no test rows to compare on. Set data.test, or use `folds`.")
+    return data.splits
+
+
+@contextmanager
+def _claim(run: Run, wait: bool) -> Iterator[bool]:
+    """Whether this process has the run to itself. The system frees the lock of a process that dies."""
+    name = hashlib.sha256(run.folder.relative_to(run.root).as_posix().encode()).hexdigest()[:16]
+    lock = FileLock(run.root / ".locks" / name)
+    try:
+        lock.acquire(blocking=wait, poll_interval=1)
+    except Timeout:
+        yield False
+        return
+    try:
+        yield True
+    finally:
+        lock.release()
+
+
+def _summarise(error: Exception) -> str:
+    message = " ".join(str(error).split())
+    return message if isinstance(error, InputError) else f"{type(error).__name__}: {message}"

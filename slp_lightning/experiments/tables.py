@@ -1,0 +1,195 @@
+"""An experiment's tables as rows of text, before they take any one format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from slp_lightning.evaluation.metrics import lower_is_better
+from slp_lightning.evaluation.significance import Difference, SignedRanks
+from slp_lightning.experiments.differences import Comparison, across_datasets, num_resamples
+from slp_lightning.experiments.metric_keys import METRIC_TITLES
+from slp_lightning.experiments.published import Figure
+from slp_lightning.experiments.results import DatasetResult, MethodResult, Summary
+from slp_lightning.experiments.spec import describe_point
+
+MARKS = {"win": "▲", "tie": "", "loss": "▼"}
+_ABSENT = "n/a"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A text, whether it is the column's best, its mark against the baseline, and the paper's figure."""
+
+    text: str
+    best: bool = False
+    mark: str = ""
+    published: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of each row names its method."""
+
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    notes: list[str] = field(default_factory=list)
+
+
+def scores_table(result: DatasetResult, comparisons: Sequence[Comparison], baseline: str) -> Table:
+    """Each method's test metrics on one data set."""
+    marks = {(found.method, found.metric): MARKS[found.verdict] for found in comparisons}
+    metrics = result.dataset.metrics
+    columns = [_score_column(result.methods, metric, marks) for metric in metrics]
+    rows = [
+        [Cell(method.name), Cell(_progress(method)), *cells]
+        for method, *cells in zip(result.methods, *columns, strict=True)
+    ]
+
+    legend = f"Test rows, in percent: mean ± standard deviation over {_repeats(result)}. The best is bold."
+    if comparisons:
+        legend += f" ▲ and ▼: better and worse than {baseline}, beyond chance."
+    if any(cell.published for row in rows for cell in row):
+        legend += " In brackets: the figure in the SLP paper."
+    notes = [legend, *result.caveats]
+    for method in result.methods:
+        if method.point:
+            notes.append(
+                f"{method.name}: {describe_point(method.point)}, chosen by {method.entry.criterion}."
+            )
+        elif method.entry.trials and not (method.pending or method.failed):
+            notes.append(
+                f"{method.name}: no grid point was chosen, as {method.entry.criterion} is undefined."
+            )
+    title = result.dataset.name + (" (partial copy)" if result.partial else "")
+    return Table(title, ["Method", "Runs", *map(_column_title, metrics)], rows, notes + _failures(result))
+
+
+def differences_table(
+    result: DatasetResult, comparisons: Sequence[Comparison], metric: str, baseline: str
+) -> Table:
+    """The evidence behind the marks of one column."""
+    rows = [
+        [
+            Cell(found.method),
+            Cell(f"{100 * found.repeats.mean:+.2f}"),
+            *_test_cells(found.repeats),
+            *_test_cells(found.rows),
+            Cell(found.verdict),
+        ]
+        for found in comparisons
+        if found.metric == metric
+    ]
+    header = ["Method", "Difference", f"Over {_repeats(result)}", "p", "Over test rows", "p", "Verdict"]
+    note = (
+        "In points, on the runs that both have, with 95% intervals from a paired t-test and from a paired "
+        f"bootstrap ({num_resamples(len(result.methods) - 1):,} resamples). The p-values carry Holm's "
+        "correction; the intervals do not. A win or a loss needs each p below 0.05."
+    )
+    return Table(f"{result.dataset.name}: {_column_title(metric)} against {baseline}", header, rows, [note])
+
+
+def signed_ranks_table(results: Sequence[DatasetResult], baseline: str) -> Table:
+    """Each method against the baseline across the data sets. It has no rows if there is only one."""
+    metrics = list(dict.fromkeys(metric for result in results for metric in result.dataset.metrics))
+    rows = []
+    for name in (method.name for method in results[0].methods if method.name != baseline):
+        tests = [across_datasets(results, name, baseline, metric) for metric in metrics]
+        if any(tests):
+            rows.append([Cell(name), *map(_signed_ranks_cell, tests)])
+    note = (
+        f"The data sets on which a method wins/ties/loses against {baseline}, and the p-value of Wilcoxon's "
+        "signed-ranks test, uncorrected. ▲ and ▼ mark a p below 0.05, which takes at least six data sets."
+    )
+    return Table(
+        f"Across data sets, against {baseline}", ["Method", *map(_column_title, metrics)], rows, [note]
+    )
+
+
+def times_table(results: Sequence[DatasetResult]) -> Table:
+    """What a run of each method costs."""
+    rows = [
+        [Cell(methods[0].name), *map(_times_cell, methods)]
+        for methods in zip(*(result.methods for result in results), strict=True)
+    ]
+    total = sum(run.cpu_seconds for result in results for method in result.methods for run in method.ended)
+    note = (
+        "Means over the runs: training / test on the clock, and in brackets the CPU time of the whole run. "
+        f"All runs, grid trials included, took {total / 60:,.1f} CPU minutes."
+    )
+    return Table("Seconds for a run", ["Method", *(result.dataset.name for result in results)], rows, [note])
+
+
+def _score_column(methods: list[MethodResult], metric: str, marks: dict[tuple[str, str], str]) -> list[Cell]:
+    summaries = [method.summary(metric) for method in methods]
+    # Compared as printed, so that equal figures are bold together.
+    printed = [None if summary is None else round(100 * summary.mean, 2) for summary in summaries]
+    defined = [value for value in printed if value is not None]
+    best = (min if lower_is_better(metric) else max)(defined) if len(defined) > 1 else None
+    return [
+        Cell(
+            _percent(summary) or _ABSENT,
+            best=best is not None and value == best,
+            mark=marks.get((method.name, metric), ""),
+            published=_percent(method.published.get(metric)),
+        )
+        for method, summary, value in zip(methods, summaries, printed, strict=True)
+    ]
+
+
+def _percent(value: Summary | Figure | None) -> str:
+    if value is None:
+        return ""
+    return f"{100 * value.mean:.2f}" + ("" if value.sd is None else f" ± {100 * value.sd:.2f}")
+
+
+def _progress(method: MethodResult) -> str:
+    counts = {"failed": len(method.failed), "to do": method.pending}
+    return ", ".join([str(len(method.finished)), *(f"{n} {state}" for state, n in counts.items() if n)])
+
+
+def _failures(result: DatasetResult) -> list[str]:
+    """One note for each distinct error, as missing data fails every run alike."""
+    runs_by_error: dict[str | None, list[str]] = {}
+    for outcome in (outcome for method in result.methods for outcome in method.failed):
+        runs_by_error.setdefault(outcome.error, []).append(str(outcome.run))
+    return [
+        f"Failed: {first}{f' and {len(others)} more' if others else ''}. {error}"
+        for error, (first, *others) in runs_by_error.items()
+    ]
+
+
+def _repeats(result: DatasetResult) -> str:
+    if len(result.dataset.folds) == 1:
+        return "seeds"
+    return "folds" if len(result.dataset.seeds) == 1 else "folds and seeds"
+
+
+def _column_title(metric: str) -> str:
+    return METRIC_TITLES[metric] + (" ↓" if lower_is_better(metric) else "")
+
+
+def _test_cells(difference: Difference) -> list[Cell]:
+    if difference.interval is None:
+        return [Cell(_ABSENT), Cell(_ABSENT)]
+    low, high = difference.interval
+    return [Cell(f"{100 * low:+.2f} to {100 * high:+.2f}"), Cell(_p_value(difference.p_value))]
+
+
+def _signed_ranks_cell(test: SignedRanks | None) -> Cell:
+    if test is None:
+        return Cell(_ABSENT)
+    return Cell(
+        f"{test.wins}/{test.ties}/{test.losses}, p {_p_value(test.p_value)}", mark=MARKS[test.verdict]
+    )
+
+
+def _p_value(p_value: float) -> str:
+    return "< 0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def _times_cell(method: MethodResult) -> Cell:
+    if not (runs := list(method.finished.values())):
+        return Cell(_ABSENT)
+    train, test = (fmean(run.record[key] for run in runs) for key in ("train_seconds", "test_seconds"))
+    return Cell(f"{train:,.1f} / {test:,.2f} ({fmean(run.cpu_seconds for run in runs):,.1f})")
