@@ -1,11 +1,13 @@
 """The command line. It picks the command before it imports anything heavy."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from slp_lightning import __version__
+from slp_lightning.cli.process import Interrupted, interruptible, tune_for_torch
 from slp_lightning.cli.terminal import show_log
 from slp_lightning.errors import InputError, did_you_mean
 
@@ -20,6 +22,7 @@ _COMMANDS = {
     "compare": ("compare.run", "Run methods side by side, and write the table."),
     "longtail": ("longtail.run", "Cut a long-tailed training set out of labelled data."),
 }
+_PEER_GONE = re.compile(r"Connection (closed|reset) by peer|remote process exited")
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -28,15 +31,14 @@ def main(args: Sequence[str] | None = None) -> int:
     if command in ("-h", "--help", "--version"):
         print(__version__ if command == "--version" else _usage())
         return 0
-    # By default torch's threads spin while they wait, which makes a run ten times slower on a busy machine.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    tune_for_torch()
     try:
         if command not in _COMMANDS:
             raise InputError(
                 f"There is no command {command!r}.{did_you_mean(command, _COMMANDS)}\n\n{_usage()}"
             )
         module, function = _COMMANDS[command][0].split(".")
-        with show_log():
+        with show_log(), interruptible():
             getattr(import_module(f"{__name__}.{module}"), function)(rest)
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
@@ -47,8 +49,13 @@ def main(args: Sequence[str] | None = None) -> int:
             raise
         print(f"Error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
+    except Interrupted as interruption:
+        return interruption.status
+    except RuntimeError as error:
+        if not _PEER_GONE.search(str(error)):
+            raise
+        print("Error: another process of this run has ended, so this one stops too.", file=sys.stderr)
+        return 1
     return 0
 
 

@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test` and `predict`. Config files are layered here, and LightningCLI parses the rest."""
+"""`fit`, `validate`, `test` and `predict`: config files are layered here, and LightningCLI does the rest."""
 
 from argparse import ArgumentError, ArgumentParser
 from dataclasses import dataclass

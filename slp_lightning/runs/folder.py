@@ -1,7 +1,10 @@
 """A run's folder."""
 
 import json
+import logging
 import platform
+import shlex
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +22,8 @@ from slp_lightning import __version__
 from slp_lightning.errors import InputError
 from slp_lightning.runs.layers import Config, nest
 from slp_lightning.storage import write_text
+
+log = logging.getLogger(__name__)
 
 _LIBRARIES = ("torch", "lightning", "torchvision", "transformers", "timm", "numpy", "scikit-learn")
 
@@ -116,15 +121,15 @@ def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunF
     keepsakes = (folder.model, folder.last(), folder.metrics)
     try:
         if not resuming and any(path.exists() for path in (*keepsakes, folder.config)):
-            resume = (
-                f", or resume it with: fit --ckpt_path {folder.last()}" if folder.last().exists() else "."
-            )
+            resume = f", or resume it with:\n{resume_command(folder)}" if folder.last().exists() else "."
             raise InputError(f"{folder.path} already holds a run. Choose another --run_dir{resume}")
         for draft in folder.path.glob(".*.part"):
             draft.unlink()
         try:
             yield folder
-        except BaseException:
+        except BaseException as error:
+            if folder.last().exists() and not isinstance(error, InputError):
+                log.warning("The run has stopped early. Resume it with:\n%s", resume_command(folder))
             if not any(path.exists() for path in keepsakes):
                 for path in (folder.config, folder.record, folder.best_epoch()):
                     path.unlink(missing_ok=True)
@@ -137,6 +142,11 @@ def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunF
             Path(lock.lock_file).unlink(missing_ok=True)
             if not existed:
                 folder.path.rmdir()
+
+
+def resume_command(folder: RunFolder) -> str:
+    program = ["python", sys.argv[0]] if Path(sys.argv[0]).name == "train.py" else ["slp-lightning"]
+    return shlex.join([*program, "fit", "--ckpt_path", str(folder.last())])
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -28,15 +28,15 @@ def explain_parse_error(message: str, command: str, known_options: Iterable[str]
     if stray := re.match(r"unrecognized arguments: ([^\s=]+)", message):
         return f"`{command}` has no option {stray[1]}.{did_you_mean(stray[1], known_options) or see_help}"
 
+    if stray := re.match(r"(?:Group '(.+?)' does not accept option|Option) '(.+?)'", message):
+        key = ".".join(filter(None, stray.groups()))
+        hint = did_you_mean(key, (option.lstrip("-") for option in known_options)) or see_help
+        return f"The config has the key {key!r}, which `{command}` does not know.{hint}"
+
     option = ".".join(re.findall(r'Parser key "(.+?)"', message))
     classes = re.findall(r"class_path '(.+?)'", message)
-    if unknown := re.search(
-        r"(?:Option|[Kk]ey) '(.+?)' is not (?:accepted|expected)|nested key '(.+?)'", message
-    ):
-        name = unknown[1] or unknown[2]
-        if not classes:
-            hint = did_you_mean(f"--{name}", known_options) or see_help
-            return f"The config has the key {name!r}, which `{command}` does not know.{hint}"
+    if classes and (unknown := re.search(r"Option '(.+?)' is not accepted", message)):
+        name = unknown[1]
         arguments = _arguments_of(classes[-1])
         hint = did_you_mean(name, arguments) or f" It takes: {', '.join(arguments) or 'nothing'}."
         return f"--{option}.{name}: {classes[-1].rpartition('.')[2]} has no option {name!r}.{hint}"

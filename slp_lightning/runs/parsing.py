@@ -1,7 +1,9 @@
 """From a layered config and command-line options to objects, through LightningCLI."""
 
 import warnings
-from collections.abc import Sequence
+from argparse import SUPPRESS
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,15 @@ _PATH_OPTIONS = {
 _TRAINER_DEFAULTS = {"num_sanity_val_steps": 0, "enable_model_summary": False}
 
 
+@contextmanager
+def _without_parser_notices() -> Iterator[None]:
+    """They concern jsonargparse 5, which we do not use, and that `args` is given beside `sys.argv`."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", category=DeprecationWarning)
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter")
+        yield
+
+
 class RunParser(LightningCLI):
     """LightningCLI's parser and seeding for one command. The run builds the trainer, once it has a folder."""
 
@@ -36,8 +47,7 @@ class RunParser(LightningCLI):
         self.command, self.layered = command, config
         # Reading the docstrings of fields is slow, and only the help needs them.
         set_parsing_settings(docstring_parse_attribute_docstrings=wants_help(options))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="jsonargparse|lightning.pytorch.cli")
+        with _without_parser_notices():
             super().__init__(
                 MultiLabelTask,
                 MultiLabelDataModule,
@@ -69,6 +79,9 @@ class RunParser(LightningCLI):
         if self.command != "predict":
             add("--run_dir", type=str | None, help="Where to write. By default, a new folder under runs/.")
             parser.add_class_arguments(ReportOptions, "report")
+        else:
+            # Accepted so that the config of a run can be given to `predict` as it is.
+            add("--report", type=dict, help=SUPPRESS)
         if self.command == "fit":
             add("--ckpt_path", type=str | None, help="A run's last.ckpt, to resume it.")
             add(
@@ -112,6 +125,7 @@ class RunParser(LightningCLI):
     def instantiate_classes(self) -> None:
         """Put off: see `make`."""
 
+    @_without_parser_notices()
     def make(self, key: str) -> Any:
         """Instantiate one top-level block of the config."""
         try:
@@ -122,9 +136,12 @@ class RunParser(LightningCLI):
                 cause = cause.__cause__ or cause.__context__
             raise cause or InputError(f"--{key}: {' '.join(str(error).split())}") from None
 
+    @_without_parser_notices()
     def full_config(self) -> Config:
         """Every setting, with absolute paths, and without what belongs to this call alone."""
-        config = flatten(yaml.safe_load(self.parser.dump(self.config, skip_none=False, skip_validation=True)))
+        config = flatten(
+            yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_validation=True))
+        )
         for block, keys in _PATH_OPTIONS.items():
             for key in keys:
                 if isinstance(path := config.get(block, {}).get(key), str):

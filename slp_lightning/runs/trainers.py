@@ -1,6 +1,5 @@
 """Building the Trainer of a run, with its loggers."""
 
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,15 +12,15 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.utilities import rank_zero_only
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from slp_lightning.callbacks.batch_norm import SyncBatchNormOnGPUs
 from slp_lightning.callbacks.checkpointing import AtomicCheckpointIO
 from slp_lightning.callbacks.progress import ProgressBar
+from slp_lightning.callbacks.stopping import PromptStop
 from slp_lightning.errors import InputError
 from slp_lightning.runs.folder import RunFolder, claimed
 from slp_lightning.runs.layers import as_list
 from slp_lightning.runs.parsing import RunParser
 from slp_lightning.runs.tracking import attach_wandb
-
-log = logging.getLogger(__name__)
 
 _UNSUPPORTED_PRECISIONS = ("16-true", "bf16-true", "64-true", "64", 64)
 
@@ -46,14 +45,14 @@ def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Ca
     settings: dict[str, Any] = dict(parser.make("trainer").items(nested=False))
     if settings["precision"] in _UNSUPPORTED_PRECISIONS:
         raise InputError(
-            f"--trainer.precision {settings['precision']} would convert the weights and the loss's statistics, "
-            "which must stay in float32. Use bf16-mixed, 16-mixed or 32-true."
+            f"--trainer.precision {settings['precision']} would convert the weights and the loss's "
+            "statistics, which must stay in float32. Use bf16-mixed, 16-mixed or 32-true."
         )
-    settings["callbacks"] = [*as_list(settings["callbacks"]), *callbacks]
+    settings["callbacks"] = [*as_list(settings["callbacks"]), *callbacks, PromptStop()]
     has_bar = any(isinstance(callback, AnyProgressBar) for callback in settings["callbacks"])
     if settings["enable_progress_bar"] is not False and not has_bar:
         settings["callbacks"].append(ProgressBar())
-    settings["plugins"] = [*as_list(settings["plugins"]), AtomicCheckpointIO()]
+    settings["plugins"] = [*as_list(settings["plugins"]), AtomicCheckpointIO(), SyncBatchNormOnGPUs()]
     settings["enable_checkpointing"] = parser.command == "fit"
     settings["use_distributed_sampler"] = False
 

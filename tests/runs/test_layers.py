@@ -1,0 +1,81 @@
+import pytest
+
+from slp_lightning.errors import InputError
+from slp_lightning.runs.layers import flatten, layer, nest, shipped_configs
+
+METHODS = sorted((shipped_configs() / "methods").glob("*.yaml"))
+
+
+def test_later_layers_win_key_by_key_in_any_spelling():
+    standard = {"model": {"class_path": "a.TextTask", "init_args": {"encoder_lr": 1, "decay_biases": True}}}
+    config = layer([standard, {"model.encoder_lr": 2}, {"model": {"class_path": "TextTask"}}])
+    assert config["model"] == {"class_path": "TextTask", "encoder_lr": 2, "decay_biases": True}
+
+
+def test_a_new_class_inherits_no_argument():
+    config = layer([{"base": {"class_path": "Focal", "gamma": 7}}, {"base": {"class_path": "Other"}}])
+    assert config["base"] == {"class_path": "Other"}
+
+
+@pytest.mark.parametrize("method", METHODS, ids=lambda path: path.stem)
+def test_nothing_of_a_recipes_loss_leaks_into_a_method(method):
+    recipe = {
+        "model.loss": {
+            "class_path": "MultiLabelLoss",
+            "scale": 9,
+            "base": {"class_path": "Focal", "gamma": 7},
+        }
+    }
+    assert layer([recipe, method])["model"]["loss"] == layer([method])["model"]["loss"]
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "mu", "neg_scale", "sampler"),
+    [
+        ("reuters", 0.9, 2, None),
+        ("voc_mlt", 0.3, 5, {"class_path": "ClassAware"}),
+        ("coco_mlt", 0.2, 2, {"class_path": "ClassAware"}),
+    ],
+)
+def test_a_method_takes_the_benchmarks_settings(benchmark, mu, neg_scale, sampler):
+    config = layer([f"configs/benchmarks/{benchmark}.yaml", "configs/methods/r_bce_focal_ntr.yaml"])
+    loss = config["model"]["loss"]
+    assert (loss["weighting"]["mu"], loss["perturbation"]["neg_scale"]) == (mu, neg_scale)
+    assert config["data"]["sampler"] == sampler
+
+
+def test_a_preset_option_must_have_an_effect():
+    method = "configs/methods/r_bce_slp_v.yaml"
+    assert layer([method], {"v": 1})["model"]["loss"]["perturbation"]["v"] == 1
+    with pytest.raises(InputError, match="Did you mean 'delta_eps'"):
+        layer([method], {"delta_ep": 1})
+    with pytest.raises(InputError, match="Did you mean 'neg_scale'"):
+        layer([{"preset": {"neg_scal": 1}}])
+
+
+def test_plus_appends():
+    assert layer([{"trainer.callbacks": ["a"]}, {"trainer": {"callbacks+": ["b"]}}])["trainer"] == {
+        "callbacks": ["a", "b"]
+    }
+
+
+def test_nesting_undoes_flattening():
+    config = {
+        "model": {"class_path": "A", "init_args": {"x": [{"class_path": "B"}]}, "dict_kwargs": {"a.b": 1}}
+    }
+    assert nest(flatten(config)) == config
+
+
+def test_numbers_in_scientific_notation_are_numbers(tmp_path):
+    (tmp_path / "a.yaml").write_text("lr: 1e-3")
+    assert layer(["a.yaml"])["lr"] == 0.001
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("a: [1", "not valid YAML"), ("just words", "not a config"), ("extends: a.yaml", "extends itself")],
+)
+def test_a_bad_file_is_named(tmp_path, content, message):
+    (tmp_path / "a.yaml").write_text(content)
+    with pytest.raises(InputError, match=f"a.yaml.*{message}"):
+        layer(["a.yaml"])

@@ -1,0 +1,146 @@
+"""A user's mistake ends in a few lines that say what to change."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from slp_lightning.cli import main
+from tests.runs.support import refusal, run, write_csv, write_recipe
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--data.batch_siz 3", "Did you mean 'batch_size'"),
+        ("--trainer.max_epoch 3", "Did you mean '--trainer.max_epochs'"),
+        ("--trainer.max_epochs many", "--trainer.max_epochs: Expected a int. Given value: many"),
+        ("--model.loss.perturbation.solver foo", "'pgd', 'fixed', 'bound'"),
+        ("--model.head LineerHead", "Did you mean 'LinearHead'"),
+        ("--model.loss.base ZLPR", "ZLPR"),
+        ("--model.head LLSF", "objective of its own"),
+        ("--model.encoder SmallCNN", "needs a table encoder"),
+        ("--thresholds AtPrecision", "--thresholds.precision is needed"),
+        ("--selection.monitor val/mpa", "Did you mean 'val/map'"),
+        ("--trainer.precision bf16-true", "bf16-mixed"),
+        ("--data.train nowhere.csv", "nowhere.csv"),
+        ("--data.min_label_count 900", "Lower --data.min_label_count"),
+        ("--config configs/methods/focl.yaml", "Did you mean 'configs/methods/focal.yaml'"),
+        ("--preset.v 2", "no effect"),
+        ("--ckpt_path nowhere/last.ckpt", "no checkpoint file"),
+    ],
+)
+def test_fit_refuses_and_leaves_nothing_behind(tmp_path, capsys, options, expected):
+    recipe = write_recipe(tmp_path, "table")
+    message = refusal(capsys, "fit", "--config", recipe, "--run_dir", "out", *options.split())
+    assert expected in message
+    assert len(message.splitlines()) <= 3
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_misspelt_key_in_a_config_is_named(tmp_path, capsys):
+    assert "'trainer.max_epoch'" in refusal(
+        capsys, "fit", "-c", write_recipe(tmp_path, "table", trainer__max_epoch=1)
+    )
+    assert "'batch_size'" in refusal(capsys, "fit", "-c", write_recipe(tmp_path, "table", data__batchsize=1))
+
+
+def test_a_fresh_fit_never_overwrites_a_run(trained, capsys):
+    folder = trained("table")
+    before = {path: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    assert "already holds a run" in refusal(capsys, "fit", "-c", folder / "config.yaml", "--run_dir", folder)
+    assert {path: path.read_bytes() for path in folder.iterdir() if path.is_file()} == before
+
+
+def test_runs_without_a_folder_get_one_each(tmp_path):
+    recipe = write_recipe(tmp_path, "table", trainer__max_epochs=1)
+    run("fit", "-c", recipe)
+    run("fit", "-c", recipe)
+    assert len(list(tmp_path.glob("runs/*/best.ckpt"))) == 2
+
+
+def test_broken_images_are_named_before_training(tmp_path, capsys):
+    recipe = write_recipe(tmp_path, "image")
+    (tmp_path / "0-3.png").unlink()
+    (tmp_path / "0-7.png").write_bytes(b"not a picture")
+    message = refusal(capsys, "fit", "-c", recipe)
+    assert "0-3.png" in message and "0-7.png" in message
+
+
+def test_a_finished_model_cannot_be_reconfigured(trained, capsys):
+    message = refusal(
+        capsys, "test", "--ckpt_path", trained("table") / "best.ckpt", "--model.head", "MLPHead"
+    )
+    assert "--model.head has no effect" in message
+
+
+def test_a_test_file_with_other_labels_is_refused(trained, capsys):
+    file = write_csv("other.csv", ["text", "tags"], [["my invoice", "cat|dog"], ["help", "cat"]])
+    message = refusal(capsys, "test", "--ckpt_path", trained("text") / "best.ckpt", "--data.test", file)
+    assert "share no label" in message
+
+
+def test_predict_does_not_overwrite_its_input(trained, capsys):
+    file = write_csv("new.csv", ["text"], [["my invoice"]])
+    model = trained("text") / "best.ckpt"
+    assert "overwrite" in refusal(
+        capsys, "predict", "--ckpt_path", model, "--data.predict", file, "--output", file
+    )
+
+
+class Payload:
+    def __reduce__(self):
+        return open, ("executed", "w")
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (lambda c: {**c, "format_version": 99}, "upgrade"),
+        (lambda c: c["state_dict"], "not written by slp_lightning"),
+        (lambda c: {**c, "config": Payload()}, "cannot be loaded"),
+        (
+            lambda c: {**c, "scorer": {**c["scorer"], "head": {"class_path": "this.Head"}}},
+            "--trust_checkpoint",
+        ),
+        (lambda c: {**c, "config": {"data": {"class_path": "this.Data"}}}, "--trust_checkpoint"),
+    ],
+    ids=["newer", "foreign", "pickled code", "foreign head", "foreign data"],
+)
+def test_an_unusable_checkpoint_is_refused(trained, tmp_path, capsys, change, expected):
+    torch.save(change(torch.load(trained("table") / "best.ckpt", weights_only=True)), "odd.ckpt")
+    assert expected in refusal(capsys, "test", "--ckpt_path", "odd.ckpt")
+    assert not (tmp_path / "executed").exists()
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize("kept", [0, 0.01, 0.5, 0.99])
+def test_a_truncated_checkpoint_is_refused(trained, tmp_path, capsys, kept):
+    whole = (trained("table") / "best.ckpt").read_bytes()
+    (tmp_path / "cut.ckpt").write_bytes(whole[: int(kept * len(whole))])
+    assert "cut short" in refusal(capsys, "test", "--ckpt_path", "cut.ckpt")
+
+
+def test_the_wrong_checkpoint_of_a_run_points_to_the_right_one(trained, capsys):
+    assert "Use the run's best.ckpt" in refusal(capsys, "test", "--ckpt_path", trained("table") / "last.ckpt")
+    assert "Use the run's last.ckpt" in refusal(capsys, "fit", "--ckpt_path", trained("table") / "best.ckpt")
+
+
+@pytest.mark.parametrize("command", ["fit", "validate", "test", "predict", "export"])
+def test_help_lists_the_options(capsys, command):
+    with pytest.raises(SystemExit) as stop:
+        main([command, "--help"])
+    assert stop.value.code == 0
+    assert "--ckpt_path" in capsys.readouterr().out
+
+
+def test_usage_and_typos_do_not_wait_for_torch():
+    code = (
+        "import sys; from slp_lightning.cli import main;"
+        "print([main(a) for a in (['--help'], ['fitt'], ['fit'], ['test'], ['fit', '-c', 'no.yaml'])],"
+        "'torch' in sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert result.stdout.endswith("[0, 2, 2, 2, 2] False\n")
+    assert "Did you mean 'fit'" in result.stderr

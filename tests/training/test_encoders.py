@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+
+from slp_lightning.errors import InputError
+from slp_lightning.models.encoders import ResNet50Encoder, TimmEncoder, TransformerEncoder
+from slp_lightning.models.frozen import FeatureCache, encode
+from tests.runs.support import write_transformer
+
+TEXTS = ["my invoice " * length for length in (200, 1, 3, 0, 190, 2, 40, 1)]
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return str(write_transformer(tmp_path_factory.mktemp("bert")))
+
+
+def ready(encoder):
+    encoder.setup([])
+    return encoder
+
+
+@pytest.mark.parametrize("pooling", ["mean", "cls", "pooler"])
+def test_batches_grouped_by_length_equal_transformers_on_one_text_at_a_time(bert, pooling):
+    from transformers import AutoModel, AutoTokenizer
+
+    encoder = ready(TransformerEncoder(bert, max_length=300, pooling=pooling))
+    assert encoder.model.training
+    batch = encoder.prepare(TEXTS).take(np.arange(len(TEXTS)))
+    assert len(batch["groups"]) > 1
+    model, tokenizer = AutoModel.from_pretrained(bert), AutoTokenizer.from_pretrained(bert)
+    for text, features in zip(TEXTS, encoder.eval()(batch), strict=True):
+        output = model(**tokenizer(text, truncation=True, max_length=300, return_tensors="pt"))
+        tokens = output.last_hidden_state[0]
+        expected = {"mean": tokens.mean(0), "cls": tokens[0], "pooler": output.pooler_output[0]}[pooling]
+        torch.testing.assert_close(features, expected)
+
+
+def test_impossible_encoders_are_refused(bert, tmp_path):
+    with pytest.raises(InputError, match="at most 512 tokens"):
+        ready(TransformerEncoder(bert, max_length=600))
+    with pytest.raises(InputError, match="Could not load"):
+        ready(TransformerEncoder(str(tmp_path)))
+    with pytest.raises(InputError, match="Did you mean 'resnet50'"):
+        ready(TimmEncoder("resnett50"))
+
+
+def test_the_cache_is_keyed_by_content_preprocessing_and_weights(bert, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLP_CACHE_DIR", str(tmp_path))
+
+    def rows_encoded(texts, max_length=16, change_weights=False):
+        encoder, seen = ready(TransformerEncoder(bert, max_length, frozen=True)).eval(), []
+        if change_weights:
+            next(encoder.parameters()).data *= 2
+        expected = encode(encoder, texts)
+        encoder.register_forward_hook(lambda module, batch, features: seen.append(len(features)))
+        torch.testing.assert_close(FeatureCache(encoder).features(texts), expected)
+        return sum(seen)
+
+    assert rows_encoded(["help", "my invoice", "help"]) == 2
+    assert rows_encoded(["my invoice", "money", "help"]) == 1
+    assert rows_encoded(["help"], max_length=8) == 1
+    assert rows_encoded(["help"], change_weights=True) == 1
+    for shard in tmp_path.glob("features/*/*.npz"):
+        shard.write_bytes(shard.read_bytes()[:50])
+    assert rows_encoded(["help"]) == 1
+
+
+def test_augmentation_depends_on_the_rows_seed_alone():
+    images = list(np.random.default_rng(0).integers(256, size=(2, 40, 50, 3), dtype=np.uint8))
+    store = ready(TimmEncoder("test_resnet", pretrained=False, size=32)).prepare(images)
+    pair, alone = store.take(np.array([0, 1]), np.array([5, 6])), store.take(np.array([1]), np.array([6]))
+    assert torch.equal(pair[1], alone[0])
+    assert not torch.equal(alone, store.take(np.array([1]), np.array([7])))
+
+
+def test_the_papers_resnet_keeps_its_first_stage_and_its_statistics():
+    encoder = ready(ResNet50Encoder(weights=None, size=32)).train()
+    frozen = {name.split(".")[1] for name, p in encoder.named_parameters() if not p.requires_grad}
+    assert frozen == {"conv1", "bn1", "layer1"}
+    assert encoder(torch.full((2, 3, 32, 32), 200, dtype=torch.uint8)).shape == (2, 2048)
+    assert not encoder.backbone.layer4[0].bn1.running_mean.any()
+
+
+@pytest.mark.slow
+def test_the_papers_resnet_equals_timms_on_the_same_weights():
+    pixels = torch.randint(256, (1, 3, 64, 64), dtype=torch.uint8)
+    ours = ready(ResNet50Encoder("timm/resnet50.a1_in1k", size=64))
+    theirs = ready(TimmEncoder("resnet50.a1_in1k", size=64)).eval()
+    torch.testing.assert_close(ours(pixels), theirs(pixels), atol=1e-4, rtol=1e-4)
