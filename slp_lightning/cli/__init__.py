@@ -20,6 +20,7 @@ _COMMANDS = {
     "predict": ("lightning_commands.predict", "Label new rows with a finished model."),
     "export": ("export.run", "Write a finished model as ONNX."),
     "compare": ("compare.run", "Run methods side by side, and write the table."),
+    "study": ("study.run", "Run one of the SLP paper's studies, on any data."),
     "longtail": ("longtail.run", "Cut a long-tailed training set out of labelled data."),
 }
 _PEER_GONE = re.compile(r"Connection (closed|reset) by peer|remote process exited")

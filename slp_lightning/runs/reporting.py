@@ -1,20 +1,28 @@
-"""What a run says about a finished model: its metrics, in the folder and in the loggers."""
+"""What a run says about a finished model: its metrics and its report, in the folder and in the loggers."""
 
 from lightning import Callback, Trainer
 
+from slp_lightning.callbacks.history import HistoryRecorder
 from slp_lightning.data.formats import Rows
 from slp_lightning.data.module import Split
 from slp_lightning.evaluation.metrics import evaluate
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.finished import FinishedModel
+from slp_lightning.reports.contents import Report, build_report
+from slp_lightning.reports.failures import survivable
+from slp_lightning.reports.options import ReportOptions
+from slp_lightning.reports.page import render, write_csv
 from slp_lightning.runs.folder import RunFolder, RunResult, write_json
 from slp_lightning.runs.layers import Config
 from slp_lightning.runs.parsing import RunParser
+from slp_lightning.runs.tracking import SafeWandbLogger
+from slp_lightning.storage import write_text
 
 
 def reporting_callbacks(parser: RunParser, folder: RunFolder) -> list[Callback]:
     """What has to be recorded during training."""
-    return []
+    parser.make("report")  # So that a bad option is refused before the training.
+    return [HistoryRecorder()]
 
 
 def report(
@@ -26,7 +34,7 @@ def report(
     folder: RunFolder,
     result: RunResult,
 ) -> None:
-    """Compute the metrics, add them to `result`, and write them to the folder and the loggers."""
+    """Compute the metrics, add them to `result`, and write them and the report to the folder and loggers."""
     for split, scores in scores_by_split.items():
         metrics = evaluate(
             scores.logits,
@@ -35,6 +43,7 @@ def report(
             groups=model.label_groups,
             mask=scores.mask,
         )
+        metrics |= model.top_label_metrics(scores)
         result.metrics.update({f"{split}/{key}": value for key, value in metrics.items()})
         scores.save(folder.scores(split), rows_by_split[split].ids, model.label_names, model.thresholds)
         if absent := int((~scores.targets.any(axis=0)).sum()):
@@ -49,8 +58,37 @@ def report(
     folder.update_record({"label_groups": model.label_groups, "notes": result.notes})
     write_json(folder.metrics, result.metrics)
     result.files.update(metrics=folder.metrics, config=folder.config)
-    for logger in trainer.loggers:
-        defined = {key: value for key, value in result.metrics.items() if value is not None}
-        logger.log_metrics(defined, step=trainer.global_step)
-        logger.finalize("success")
+    if trainer.loggers:
         result.files["logs"] = folder.logs
+
+    # The model and its metrics are safe by now, and nothing below may take them away.
+    options = ReportOptions(**config["report"])
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    recorder = next((one for one in callbacks if isinstance(one, HistoryRecorder)), HistoryRecorder())
+    contents = None
+    if options.enabled:
+        with survivable("Writing the report"):
+            contents = build_report(
+                model, scores_by_split, rows_by_split, recorder, folder, result, options.mistakes
+            )
+            _write_report(contents, folder, result)
+    defined = {key: value for key, value in result.metrics.items() if value is not None}
+    for logger in trainer.loggers:
+        with survivable("Logging the results"):
+            if isinstance(logger, SafeWandbLogger) and logger.is_on:
+                # Imported late, as it brings in W&B and matplotlib.
+                from slp_lightning.reports.dashboard import Dashboard
+
+                dashboard = Dashboard(logger.experiment, trainer.global_step, options)
+                dashboard.log(defined, recorder.history, result.files.get("model"), contents)
+            else:
+                logger.log_metrics(defined, step=trainer.global_step)
+            logger.finalize("success")
+
+
+def _write_report(contents: Report, folder: RunFolder, result: RunResult) -> None:
+    if contents.label_table:
+        write_csv(folder.label_table, contents.label_table)
+        result.files["labels"] = folder.label_table
+    write_text(folder.report, render(contents))
+    result.files["report"] = folder.report

@@ -1,0 +1,143 @@
+"""A method beside its baseline: their features, their variances and their predictions."""
+
+import textwrap
+from dataclasses import replace
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from sklearn.manifold import TSNE
+
+from slp_lightning.errors import InputError
+from slp_lightning.experiments.studies.cells import cell_variances, label_variances
+from slp_lightning.experiments.studies.setting import Setting, has_learnt_features, outputs
+from slp_lightning.reports import pictures
+from slp_lightning.reports.figures import Axis, Chart, Figure, defined
+from slp_lightning.reports.mistakes import glimpse
+from slp_lightning.reports.outcomes import Outcomes
+from slp_lightning.reports.page import write_csv
+
+_TSNE_ROWS, _TSNE_COLOURS, _MIN_ROWS = 1500, 10, 4
+_EXAMPLES = 4
+
+
+def tsne(setting: Setting) -> None:
+    """Embed both models' features of the same test rows, each coloured by its rarest label."""
+    pair = setting.pair()
+    first = next(iter(pair.values()))
+    labels, targets = first.labels, first.scores.targets
+    labelled = np.flatnonzero(targets.any(axis=1))
+    if len(labelled) < _MIN_ROWS:
+        raise InputError(
+            f"t-SNE needs at least {_MIN_ROWS} test rows with a label, and there are {len(labelled)}."
+        )
+    sample = np.sort(np.random.default_rng(0).permutation(labelled)[:_TSNE_ROWS])
+    rarest_first = labels.by_frequency[::-1]
+    rarest = rarest_first[targets[sample][:, rarest_first].argmax(axis=1)]
+    sizes = np.bincount(rarest, minlength=len(labels.names))
+    visible = labels.by_frequency[(sizes >= min(_MIN_ROWS, sizes.max()))[labels.by_frequency]]
+    coloured = visible[np.unique(np.linspace(0, len(visible) - 1, _TSNE_COLOURS).round().astype(int))]
+
+    rows, records = first.rows.take(sample), []
+    with pictures.sheet(setting.folder / "tsne.png", 2, size=(5.6, 4.8)) as panels:
+        for axes, (name, outcomes) in zip(panels, pair.items(), strict=True):
+            # Features that were not trained are the same in both models.
+            learnt = has_learnt_features(outcomes.model)
+            vectors = (
+                outputs(outcomes.model, rows, features=True) if learnt else outcomes.scores.logits[sample]
+            )
+            embedding = TSNE(perplexity=min(30, (len(sample) - 1) / 3), random_state=0).fit_transform(vectors)
+            axes.scatter(*embedding[~np.isin(rarest, coloured)].T, 6, "#d5d8de", linewidths=0)
+            for label, colour in zip(coloured, colormaps["tab10"](range(_TSNE_COLOURS)), strict=False):
+                key = f"{pictures.short(labels.names[label])} ({labels.groups[label]})"
+                axes.scatter(*embedding[rarest == label].T, 14, color=colour, linewidths=0, label=key)
+            axes.set_title(f"{name}: t-SNE of the {'features' if learnt else 'logits'}")
+            axes.set_axis_off()
+            places = zip(rows.ids, labels.named(rarest), embedding.tolist(), strict=True)
+            records += [[name, row_id, label, *place] for row_id, label, place in places]
+        panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5), title="rarest label", markerscale=1.6)
+    write_csv(setting.folder / "tsne.csv", (["method", "id", "rarest_label", "x", "y"], records))
+
+
+def variance(setting: Setting) -> None:
+    """Compare the variance of the logits in each cell of the training rows."""
+    pair, train = setting.pair(), setting.splits.train
+    labels = next(iter(pair.values())).labels
+    maps, by_label = [], {}
+    for name, outcomes in pair.items():
+        logits = outputs(outcomes.model, train)
+        cells = cell_variances(logits, train, labels.mapped)[:, labels.mapped]
+        maps.append(labels.heat_map(name, f"{name}: variance in each cell", "", cells))
+        by_label[name] = label_variances(logits, train)
+    pictures.save_figures(
+        setting.folder / "cells.png", [replace(one, top=max(m.limit for m in maps)) for one in maps]
+    )
+
+    (baseline, before), (method, after) = by_label.items()
+    titles = {
+        "positive_variance": "Variance of each label's positives",
+        "negative_variance": "Mean variance of its negative subclasses",
+    }
+    charts: list[Figure] = [
+        Chart(
+            key=key,
+            title=title,
+            x=Axis(baseline),
+            y=Axis(method),
+            series=labels.series(before[key], after[key]),
+            marks="points",
+            diagonal=True,
+        )
+        for key, title in titles.items()
+    ]
+    pictures.save_figures(setting.folder / "variance.png", charts)
+    records = [
+        [name, *row]
+        for name, found in by_label.items()
+        for row in zip(labels.names, labels.groups, *(defined(found[key]) for key in titles), strict=True)
+    ]
+    write_csv(setting.folder / "variance.csv", (["method", "label", "group", *titles], records))
+
+
+def predictions(setting: Setting) -> None:
+    """List the test rows on which the two disagree, and draw the clearest wins of each."""
+    pair = setting.pair()
+    baseline, method = pair.values()
+    before, after = ((one.missed | one.wrongly_predicted).sum(axis=1) for one in (baseline, method))
+    gains = before - after
+    differing = np.flatnonzero((baseline.predicted != method.predicted).any(axis=1))
+    order = differing[np.argsort(-gains[differing], kind="stable")]
+    records = [
+        [method.rows.ids[row], *map("|".join, _label_lists(pair, row).values()), int(gains[row])]
+        for row in order
+    ]
+    write_csv(setting.folder / "predictions.csv", (["id", "true_labels", *pair, "mistakes_saved"], records))
+
+    wins = dict(zip(reversed(pair), (order[gains[order] > 0], order[gains[order] < 0][::-1]), strict=True))
+    with pictures.sheet(setting.folder / "predictions.png", 2 * _EXAMPLES, _EXAMPLES, (3.6, 3.6)) as panels:
+        for axes in panels:
+            axes.set_axis_off()
+        for line, (name, rows) in zip((panels[:_EXAMPLES], panels[_EXAMPLES:]), wins.items(), strict=True):
+            line[0].set_title(f"{name} is better on {len(rows):,} rows", fontweight="bold")
+            for axes, row in zip(line, rows, strict=False):
+                _draw_row(axes, pair, int(row))
+
+
+def _label_lists(pair: dict[str, Outcomes], row: int) -> dict[str, list[str]]:
+    first = next(iter(pair.values()))
+    matrices = {"true labels": first.scores.targets} | {name: one.predicted for name, one in pair.items()}
+    return {name: first.labels.named(np.flatnonzero(matrix[row])) for name, matrix in matrices.items()}
+
+
+def _draw_row(axes: Axes, pair: dict[str, Outcomes], row: int) -> None:
+    seen = glimpse(next(iter(pair.values())).rows, row)
+    if seen.picture:
+        inset = axes.inset_axes((0, 0.45, 1, 0.53), anchor="W")
+        inset.imshow(seen.picture)
+        inset.set_axis_off()
+    axes.text(0, 0.97, textwrap.fill(seen.text, 50, max_lines=9), va="top", fontsize=8, color=pictures.QUIET)
+    lines = [
+        textwrap.fill(f"{name}: {', '.join(names) or 'none'}", 50, max_lines=3, subsequent_indent="   ")
+        for name, names in _label_lists(pair, row).items()
+    ]
+    axes.text(0, 0.42, "\n".join(lines), va="top", fontsize=8)

@@ -1,0 +1,106 @@
+"""What a study is given, and the models that it trains through `compare`'s runner."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.module import MultiLabelDataModule, Splits
+from slp_lightning.errors import InputError
+from slp_lightning.evaluation.scores import Scores
+from slp_lightning.experiments.outcomes import read_outcome
+from slp_lightning.experiments.plan import Plan, make_plan
+from slp_lightning.experiments.runner import Runner
+from slp_lightning.experiments.spec import Dataset, Experiment, Method
+from slp_lightning.finished import FinishedModel
+from slp_lightning.models.scorers import Network
+from slp_lightning.reports.outcomes import Outcomes
+from slp_lightning.runs.folder import RunFolder
+from slp_lightning.runs.layers import Config, layer
+from slp_lightning.runs.parsing import RunParser
+from slp_lightning.tensors import to_device
+
+METRICS = ["map", "head/map", "medium/map", "tail/map"]
+
+_BATCH_ROWS = 64
+
+
+@dataclass
+class Setting:
+    """The data and the methods of a study.
+
+    Attributes:
+        name: The study's name, which its own folder gets.
+        root: The folder that studies of one recipe share, so that none trains a model that another has.
+        recipe: The config files of the data and the model.
+        baseline: The method file to compare with.
+        method: The method file under study.
+        overrides: Settings for every run, by dotted key.
+    """
+
+    name: str
+    root: Path
+    recipe: list[Path]
+    baseline: Path
+    method: Path
+    seeds: int = 1
+    overrides: Config = field(default_factory=dict)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.name
+
+    @cached_property
+    def splits(self) -> Splits:
+        data: MultiLabelDataModule = RunParser("fit", layer([*self.recipe, self.overrides])).make("data")
+        data.prepare_data()
+        if not data.splits.test:
+            raise InputError("A study needs test rows, and this data has none. Name them with --data.test.")
+        return data.splits
+
+    def train(self, experiment: Experiment, keep_models: bool = False) -> Plan:
+        """Train an experiment's methods on this data, in place of its own. Finished runs are skipped."""
+        dataset = Dataset(self.recipe[0].stem, [*self.recipe], list(range(self.seeds)), [None], METRICS)
+        plan = make_plan(replace(experiment, datasets=[dataset]), self.root, [self.overrides])
+        Runner(plan.entries, experiment.name, keep_models).run()
+        for run in (run for entry in plan.entries for run in entry.candidates[0]):
+            if (outcome := read_outcome(run)) is None or outcome.error:
+                reason = (
+                    outcome.error if outcome else "another process is still training it. Run again later."
+                )
+                raise InputError(f"{run} has no result: {reason}")
+        return replace(plan, folder=self.folder)
+
+    def pair(self) -> dict[str, Outcomes]:
+        """The baseline's model and the method's, each with its test scores, by the names of their files."""
+        if self.baseline.stem == self.method.stem:
+            raise InputError(f"--baseline and --method are both named {self.method.stem}. Give two methods.")
+        methods = [Method(path.stem, [path]) for path in (self.baseline, self.method)]
+        plan = self.train(Experiment(self.name, self.name, [], methods, methods[0].name), keep_models=True)
+        return {entry.method.name: self.outcomes(entry.candidates[0][0].folder) for entry in plan.entries}
+
+    def outcomes(self, run_dir: Path) -> Outcomes:
+        folder = RunFolder(run_dir)
+        # The study has just made this file from the user's own config.
+        model = FinishedModel.load(folder.model, trust_checkpoint=True)
+        return Outcomes("test", model, Scores.load(folder.scores("test")), self.splits.present()["test"])
+
+
+def has_learnt_features(model: FinishedModel) -> bool:
+    """Whether the loss can have shaped the encoder's features."""
+    scorer = model.scorer
+    return isinstance(scorer, Network) and not scorer.encoder.frozen and bool([*scorer.encoder.parameters()])
+
+
+@torch.no_grad()
+def outputs(model: FinishedModel, rows: Rows, features: bool = False) -> np.ndarray:
+    """The model's logits for the rows, or else its encoder's features."""
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    scorer = model.scorer.to(device)
+    store = scorer.prepare(rows.inputs, cache=True)
+    compute = scorer.features if features and isinstance(scorer, Network) else scorer
+    batches = np.split(np.arange(len(rows)), range(_BATCH_ROWS, len(rows), _BATCH_ROWS))
+    return torch.cat([compute(to_device(store.take(batch), device)).cpu() for batch in batches]).numpy()

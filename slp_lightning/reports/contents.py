@@ -1,0 +1,114 @@
+"""Everything that a report shows, computed once for the page and for W&B."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from slp_lightning.callbacks.history import HistoryRecorder
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.module import Split
+from slp_lightning.evaluation.scores import Scores
+from slp_lightning.finished import FinishedModel
+from slp_lightning.models.heads import DELA
+from slp_lightning.reports import label_figures, training_figures
+from slp_lightning.reports.figures import Figure, Labels, Table
+from slp_lightning.reports.findings import Finding, findings
+from slp_lightning.reports.mistakes import Mistake, confident_mistakes
+from slp_lightning.reports.outcomes import Outcomes
+from slp_lightning.runs.folder import RunFolder, RunResult
+from slp_lightning.runs.layers import Config, class_name
+
+
+@dataclass
+class Report:
+    """The contents of a report.
+
+    Attributes:
+        name: The name of the run's folder.
+        facts: What was trained, on what and for how long, by heading.
+        split: The split that is shown: test if it was scored, else val, else none.
+        metrics: The metrics of all splits, as in metrics.json.
+        figures: By section: `scores`, `data`, `training`, `slp` and `dela`.
+    """
+
+    name: str
+    facts: dict[str, str]
+    labels: Labels
+    split: Split | None
+    metrics: dict[str, float | None]
+    notes: list[str]
+    figures: dict[str, list[Figure]]
+    findings: list[Finding] = field(default_factory=list)
+    label_table: Table | None = None
+    mistakes: list[Mistake] = field(default_factory=list)
+
+
+def build_report(
+    model: FinishedModel,
+    scores_by_split: dict[Split, Scores],
+    rows_by_split: dict[Split, Rows],
+    recorder: HistoryRecorder,
+    folder: RunFolder,
+    result: RunResult,
+    num_mistakes: int,
+) -> Report:
+    """Gather the report of a run whose metrics are in `result`."""
+    labels = Labels.of(model.label_names, model.label_counts, model.label_groups)
+    record, history = folder.read_record(), recorder.history
+    kept_epoch = record.get("best_epoch")
+    counted: Split = "train" if "train" in rows_by_split else next(iter(rows_by_split))
+    figures: dict[str, list[Figure]] = {
+        "data": [
+            label_figures.label_counts(labels),
+            label_figures.cooccurrence(labels, rows_by_split[counted].targets, counted),
+        ],
+        "training": training_figures.training_curves(history, kept_epoch),
+    }
+    if recorder.slp is not None:
+        figures["slp"] = training_figures.slp_figures(recorder.slp, history, labels, kept_epoch)
+    if isinstance(head := getattr(model.scorer, "head", None), DELA):
+        figures["dela"] = training_figures.dela_figures(head, history, labels, kept_epoch)
+
+    split: Split | None = "test" if "test" in scores_by_split else next(iter(scores_by_split), None)
+    facts = _facts(model.config, rows_by_split, record)
+    report = Report(folder.path.resolve().name, facts, labels, split, result.metrics, result.notes, figures)
+    if split is not None:
+        outcomes = Outcomes(split, model, scores_by_split[split], rows_by_split[split])
+        figures["scores"] = [
+            *label_figures.scores_by_frequency(outcomes),
+            label_figures.precision_and_recall(outcomes),
+            label_figures.calibration(outcomes),
+        ]
+        own_metrics = {key.removeprefix(f"{split}/"): value for key, value in result.metrics.items()}
+        report.findings = findings(outcomes, own_metrics, history, kept_epoch)
+        report.label_table = outcomes.table
+        report.mistakes = confident_mistakes(outcomes, num_mistakes)
+    return report
+
+
+def _facts(config: Config, rows_by_split: dict[Split, Rows], record: dict[str, Any]) -> dict[str, str]:
+    data, model = config["data"], config["model"]
+    loss = model.get("loss") or {}
+    parts = [loss.get("base") or {"class_path": "BCE"}, loss.get("weighting"), loss.get("perturbation")]
+    # Out-of-fold scores pass the training rows as validation rows.
+    own = {
+        split: rows
+        for split, rows in rows_by_split.items()
+        if split == "train" or rows is not rows_by_split.get("train")
+    }
+    facts = {
+        "Trained on": _name(data, "train", "name"),
+        "Rows": ", ".join(f"{len(rows):,} {split}" for split, rows in own.items()),
+        "Model": " + ".join(_name(part, "name") for part in (model["encoder"], model.get("head")) if part),
+        "Loss": " + ".join(class_name(part) for part in parts if part),
+    }
+    if "epochs" in record:
+        facts["Epoch kept"] = f"{record['best_epoch']} of {record['epochs']}"
+    if members := config.get("ensemble"):
+        facts["Ensemble"] = f"{len(members)} members; the curves are the last one's"
+    return facts
+
+
+def _name(block: Config, *keys: str) -> str:
+    """The first of a block's `keys` that is set, without its folders, or else the block's class."""
+    value = next((block[key] for key in keys if block.get(key)), class_name(block))
+    return str(value).replace("\\", "/").rstrip("/").rpartition("/")[2]

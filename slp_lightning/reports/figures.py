@@ -1,0 +1,174 @@
+"""Figures as data. The page, W&B and the studies each draw these in their own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Table: TypeAlias = tuple[list[str], list[list[Any]]]
+"""Column names, and rows of builtins with None where a value is undefined."""
+
+GROUPS = ("head", "medium", "tail")
+MAX_MAP_LABELS = 28
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a chart.
+
+    Attributes:
+        scale: `percent` runs from 0 to 1, `count` has whole ticks, and `log` shows values under 1 at 1.
+        names: Names for the positions 1, 2, ..., in place of numbers.
+    """
+
+    title: str
+    scale: Literal["linear", "percent", "count", "log"] = "linear"
+    names: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Series:
+    """Points of one colour. A series that is named after a group of labels gets that group's colour.
+
+    Attributes:
+        notes: What each point stands for.
+    """
+
+    name: str
+    x: np.ndarray
+    y: np.ndarray
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chart:
+    """Series on a pair of axes.
+
+    Attributes:
+        key: Its name in W&B and in file names, such as `test/calibration`.
+        kept_epoch: Where to draw an upright line.
+        diagonal: Draw the line y = x.
+    """
+
+    key: str
+    title: str
+    caption: str = ""
+    x: Axis
+    y: Axis
+    series: list[Series]
+    marks: Literal["lines", "points", "bars"] = "lines"
+    kept_epoch: int | None = None
+    diagonal: bool = False
+
+    def colours(self) -> list[str]:
+        """For each series: `all`, a group, or one of `c0` to `c5`."""
+        named = ("all", *GROUPS)
+        return [one.name if one.name in named else f"c{n % 6}" for n, one in enumerate(self.series)]
+
+    def table(self) -> Table:
+        rows = [
+            [one.name, note, x, y]
+            for one in self.series
+            for note, x, y in zip(one.notes or [""] * len(one.x), one.x.tolist(), one.y.tolist(), strict=True)
+        ]
+        return ["series", "point", self.x.title, self.y.title], rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeatMap:
+    """A matrix with named rows and columns. NaN marks a cell that has no value.
+
+    Attributes:
+        signed: Colour the values below 0 and those above it differently.
+        groups: The group of each row's label.
+        top: The value that gets the full colour, for maps that share a scale. By default, the largest.
+    """
+
+    key: str
+    title: str
+    caption: str
+    rows: list[str]
+    columns: list[str]
+    values: np.ndarray
+    signed: bool = False
+    groups: list[str] = field(default_factory=list)
+    top: float | None = None
+
+    @property
+    def limit(self) -> float:
+        """The size of value that gets the full colour."""
+        return self.top or float(np.abs(self.values).max(initial=0, where=np.isfinite(self.values))) or 1.0
+
+    def table(self) -> Table:
+        rows = [
+            [row, column, value]
+            for row, values in zip(self.rows, defined(self.values), strict=True)
+            for column, value in zip(self.columns, values, strict=True)
+        ]
+        return ["row", "column", "value"], rows
+
+
+Figure: TypeAlias = Chart | HeatMap
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of a model: their names, their training rows, and whether each is head, medium or tail."""
+
+    names: list[str]
+    counts: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def of(cls, names: list[str], counts: Sequence[int], members: dict[str, list[int]]) -> "Labels":
+        groups = np.full(len(names), "", dtype=object)
+        for group, positions in members.items():
+            groups[positions] = group
+        return cls(names, np.asarray(counts), groups)
+
+    @property
+    def by_frequency(self) -> np.ndarray:
+        return np.argsort(-self.counts, kind="stable")
+
+    @property
+    def mapped(self) -> np.ndarray:
+        """As many as a heat map can name: half are the most frequent, and half are spread over the rest."""
+        order, half = self.by_frequency, MAX_MAP_LABELS // 2
+        if len(order) <= MAX_MAP_LABELS:
+            return order
+        return order[np.r_[:half, np.linspace(half, len(order) - 1, half).round().astype(int)]]
+
+    def named(self, positions: np.ndarray) -> list[str]:
+        return [self.names[position] for position in positions.tolist()]
+
+    def series(self, x: np.ndarray, y: np.ndarray) -> list[Series]:
+        """A point for each label that has both values, in a series for each group."""
+        shown = np.isfinite(x) & np.isfinite(y)
+        members = {group: np.flatnonzero(shown & (self.groups == group)) for group in GROUPS}
+        return [Series(group, x[at], y[at], self.named(at)) for group, at in members.items() if len(at)]
+
+    def heat_map(
+        self, key: str, title: str, caption: str, values: np.ndarray, signed: bool = False
+    ) -> HeatMap:
+        """A map of values that run over the `mapped` labels in both directions."""
+        names, groups = self.named(self.mapped), self.groups[self.mapped].tolist()
+        return HeatMap(
+            key=key,
+            title=title,
+            caption=caption,
+            rows=names,
+            columns=names,
+            values=values,
+            signed=signed,
+            groups=groups,
+        )
+
+
+def defined(values: np.ndarray) -> list[Any]:
+    """Floats as (nested) lists, with None for NaN.
+
+    >>> defined(np.array([0.5, np.nan]))
+    [0.5, None]
+    """
+    return np.where(np.isnan(values), np.array(None), values).tolist()

@@ -1,0 +1,103 @@
+"""The report as one HTML file that needs nothing else, and its label table as CSV."""
+
+import csv
+import hashlib
+import io
+import math
+from base64 import b64encode
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from PIL import Image
+
+from slp_lightning import __version__
+from slp_lightning.data.formats.predictions import as_text
+from slp_lightning.reports import svg
+from slp_lightning.reports.contents import Report
+from slp_lightning.reports.figures import GROUPS, HeatMap, Table, defined
+from slp_lightning.reports.findings import MIN_SUPPORT
+from slp_lightning.storage import atomic_path
+
+_MAX_TABLE_ROWS = 3000
+"""The page lists this many labels, and the CSV file all."""
+_SMALL_PICTURE = 64
+
+
+def render(report: Report) -> str:
+    """The page. All of the user's text is escaped, and the page forbids itself any request."""
+    script, style = _asset("report.js"), _asset("report.css")
+    columns, rows = report.label_table or ([], [])
+    counts = {group: report.labels.counts[report.labels.groups == group] for group in GROUPS}
+    page = (
+        _environment()
+        .get_template("report.html")
+        .render(
+            report=report,
+            label_rows=[dict(zip(columns, row, strict=True)) for row in rows[:_MAX_TABLE_ROWS]],
+            group_counts={"all": report.labels.counts, **counts},
+            all_metrics=_by_metric(report.metrics),
+            min_support=MIN_SUPPORT,
+            version=__version__,
+            style=Markup(style),
+            script=Markup(script),
+            script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        )
+    )
+    # JSON files can hold half of a surrogate pair, which UTF-8 cannot.
+    return page.encode(errors="replace").decode()
+
+
+def write_csv(path: Path, table: Table) -> None:
+    """Write a table, with an empty cell where a value is undefined."""
+    columns, rows = table
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_csv_cell, row) for row in [columns, *rows])
+    with atomic_path(path) as draft:
+        draft.write_bytes(text.getvalue().encode(errors="replace"))
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return as_text(value) if isinstance(value, str) else value
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("slp_lightning.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(svg=svg.draw, defined=defined, data_url=_data_url, percent=_percent)
+    environment.filters["thousands"] = "{:,}".format
+    environment.tests["heat_map"] = lambda figure: isinstance(figure, HeatMap)
+    return environment
+
+
+def _asset(name: str) -> str:
+    return (files("slp_lightning.reports") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _by_metric(metrics: dict[str, float | None]) -> dict[str, dict[str, float | None]]:
+    """The values by key and then by split."""
+    table: dict[str, dict[str, float | None]] = {}
+    for key, value in metrics.items():
+        split, _, name = key.partition("/")
+        table.setdefault(name, {})[split] = value
+    return table
+
+
+def _percent(value: float | None) -> str:
+    return "n/a" if value is None or math.isnan(value) else f"{100 * value:.1f}"
+
+
+def _data_url(picture: Image.Image) -> str:
+    kind, file = "png" if max(picture.size) <= _SMALL_PICTURE else "jpeg", io.BytesIO()
+    picture.save(file, kind)
+    return f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}"

@@ -1,0 +1,141 @@
+"""Figures of the training: its curves, and what SLP and DELA did."""
+
+import numpy as np
+import torch
+
+from slp_lightning.callbacks.history import History
+from slp_lightning.losses import SLP
+from slp_lightning.models.heads import DELA
+from slp_lightning.reports.figures import GROUPS, Axis, Chart, Figure, HeatMap, Labels, Series
+
+_EPOCH = Axis("epoch", "count")
+_MAX_COORDINATES = 50
+
+# By key: the title and the caption. The signed bounds come first, as they are what the others lead to.
+_SLP_MAPS = {
+    "bounds": (
+        "How far scores may be shifted",
+        "The signed bounds. Up makes a label's negatives harder and down makes them easier; on the diagonal, "
+        "which holds its positives, it is the other way round.",
+    ),
+    "cof": (
+        "How much attention each cell needs",
+        "The coefficients (cof): a weighted sum of the three ingredients below. Cells above {eta:.2f} "
+        "(eta) are made harder, and the others easier.",
+    ),
+    "scaled_proportion": ("Ingredient 1: rarity", "High where a cell has few rows (SLP's proportion)."),
+    "scaled_variance": (
+        "Ingredient 2: variance",
+        "High where the scores of a cell's rows are widely spread.",
+    ),
+    "scaled_cooccurrence": (
+        "Ingredient 3: co-occurrence",
+        "High where the top label usually comes with the left one, so the exceptions are easy to get wrong.",
+    ),
+}
+
+
+def training_curves(history: History, kept_epoch: int | None) -> list[Figure]:
+    def by_group(metric: str) -> dict[str, str]:
+        return {"all": f"val/{metric}"} | {group: f"val/{group}/{metric}" for group in GROUPS}
+
+    curves = _Curves(history, kept_epoch)
+    return [
+        *curves.chart(
+            "train/loss_curve",
+            "Loss",
+            "Dropout and perturbations act in training only, so compare the shapes and not the heights.",
+            Axis("loss"),
+            {"training": "train/loss", "validation": "val/loss"},
+        ),
+        *curves.chart(
+            "val/map_curve",
+            "Validation mAP",
+            "Rare labels are often learnt last. If their line still rises, more epochs may help.",
+            Axis("mAP", "percent"),
+            by_group("map"),
+        ),
+    ]
+
+
+def slp_figures(slp: SLP, history: History, labels: Labels, kept_epoch: int | None) -> list[Figure]:
+    def excerpt(name: str) -> np.ndarray:
+        # One whole matrix at a time: at 10,000 labels each takes 400 MB.
+        matrix, shown = getattr(slp, name), torch.from_numpy(labels.mapped)
+        return matrix[shown][:, shown].cpu().numpy()
+
+    live, eta = excerpt("live"), float(slp.eta)
+    maps = [
+        labels.heat_map(
+            f"slp/{name}",
+            title,
+            caption.format(eta=eta),
+            np.where(live, excerpt(name), np.nan),
+            name == "bounds",
+        )
+        for name, (title, caption) in _SLP_MAPS.items()
+    ]
+    shifts = _Curves(history, kept_epoch).chart(
+        "slp/shift_curve",
+        "The shifts that were applied",
+        "The mean over the cells of a batch. Positives get harder below 0, and negatives above it.",
+        Axis("mean shift of the logit"),
+        {"positives": "slp/positive_shift", "negatives": "slp/negative_shift"},
+    )
+    return [*maps, *shifts, *variance_curves(history, labels)]
+
+
+def variance_curves(history: History, labels: Labels) -> list[Figure]:
+    epochs, variances = np.arange(len(history.variances)) + 1, np.array(history.variances)
+    series: dict[int, list[Series]] = {}
+    for cell, (task, subclass) in enumerate(history.cells):
+        name = "its own rows" if subclass == task else f"rows of {labels.names[subclass]}"
+        series.setdefault(task, []).append(Series(name, epochs, variances[:, cell]))
+    return [
+        Chart(
+            key=f"slp/variance_of_a_{kind}_label",
+            title=f"Variance for a {kind} label: {labels.names[task]}",
+            caption="The running variance of its logit, on its own rows and on rows that lack it.",
+            x=_EPOCH,
+            y=Axis("variance"),
+            series=lines,
+        )
+        for kind, (task, lines) in zip(("frequent", "rare"), series.items(), strict=False)
+    ]
+
+
+def dela_figures(head: DELA, history: History, labels: Labels, kept_epoch: int | None) -> list[Figure]:
+    gates = head.non_informative_scores().cpu().numpy()
+    coordinates = np.argsort(gates.mean(axis=0), kind="stable")[:_MAX_COORDINATES]
+    gate_map = HeatMap(
+        key="dela/gates",
+        title="Which features each label ignores",
+        caption=f"The probability that a label treats a latent feature as noise, for {len(coordinates)} "
+        f"of the {gates.shape[1]} features, the most used first.",
+        rows=labels.named(labels.mapped),
+        columns=[str(coordinate + 1) for coordinate in coordinates],
+        values=gates[labels.mapped][:, coordinates],
+        groups=labels.groups[labels.mapped].tolist(),
+    )
+    noise = _Curves(history, kept_epoch).chart(
+        "dela/noise_curve",
+        "Noise and gates",
+        "The mean standard deviation of the noise, and the mean probability that a gate lets all of it in.",
+        Axis("mean"),
+        {"noise": "dela/noise_scale", "gates": "dela/gate_probability"},
+    )
+    return [gate_map, *noise]
+
+
+class _Curves:
+    def __init__(self, history: History, kept_epoch: int | None) -> None:
+        self.history, self.kept_epoch = history, kept_epoch
+
+    def chart(self, key: str, title: str, caption: str, y: Axis, keys: dict[str, str]) -> list[Chart]:
+        """One chart with a line for each of the history's `keys`, by name; or none if it has none of them."""
+        lines = [Series(name, *self.history.curve(source)) for name, source in keys.items()]
+        series = [line for line in lines if len(line.x)]
+        chart = Chart(
+            key=key, title=title, caption=caption, x=_EPOCH, y=y, series=series, kept_epoch=self.kept_epoch
+        )
+        return [chart] if series else []

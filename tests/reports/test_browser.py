@@ -1,0 +1,54 @@
+"""The report in a real browser."""
+
+import csv
+
+import pytest
+
+from tests.reports.browser import CHROMIUM, chromium
+from tests.reports.support import HOSTILE, fit_into, table_recipe
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")]
+
+NAMES = "#label-table tbody tr:visible th"
+
+
+def test_the_report_works_offline_and_shows_hostile_names_as_text(tmp_path):
+    result = fit_into("run", table_recipe(tmp_path, HOSTILE))
+    url = result.files["report"].absolute().as_uri()
+    with result.files["labels"].open(encoding="utf-8", newline="") as file:
+        ap = {row["label"].removeprefix("'"): float(row["ap"]) for row in csv.DictReader(file)}
+
+    with chromium() as browser:
+        page, complaints, requests = browser.new_page(offline=True), [], []
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda complaint: complaints.append(complaint))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(url)
+
+        assert sorted(page.locator(NAMES).all_text_contents()) == sorted(HOSTILE)
+        assert sorted(page.locator("#slp-cof th[scope=row]").all_text_contents()) == sorted(HOSTILE)
+        assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+
+        for direction in (1, -1):
+            page.get_by_role("button", name="AP").click()
+            shown = [ap[name] for name in page.locator(NAMES).all_text_contents()]
+            assert shown == sorted(ap.values())[::direction]
+
+        for query, found in (("退款", ["退款申请"]), ("<SCRIPT", HOSTILE[:1]), ("no such label", [])):
+            page.fill("#search", query)
+            assert page.locator(NAMES).all_text_contents() == found
+
+        page.locator("#slp-cof").scroll_into_view_if_needed()
+        for cell in page.locator("#slp-cof [data-value]").all()[:2]:
+            cell.hover()
+        assert any(name in page.locator("#tip").text_content() for name in HOSTILE)
+        assert page.locator("#tip *").count() == 0
+
+        backgrounds = set()
+        for scheme in ("light", "dark"):
+            page.emulate_media(color_scheme=scheme)
+            backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
+        assert len(backgrounds) == 2
+
+    assert complaints == []
+    assert requests == [url]
