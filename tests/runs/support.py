@@ -105,7 +105,7 @@ def write_transformer(folder, dropout=0.1):
 
 
 def write_recipe(folder, kind, **overrides):
-    """A config that trains a tiny model with SLP on generated rows in `folder`. Overrides use `__` for dots."""
+    """A config that trains a tiny model with SLP on rows generated in `folder`. In overrides, __ is a dot."""
     folder.mkdir(parents=True, exist_ok=True)
     if kind == "text":
         write_rows = write_texts

@@ -32,7 +32,7 @@ PER_RANK = {"c2ae"}
 
 
 def sgd_recipe(folder, kind, **overrides):
-    """SGD, because Adam would hide a gradient that is wrong by a factor. 80 rows leave a last batch of one."""
+    """SGD, as Adam would hide a gradient that is wrong by a factor. 80 rows leave a last batch of one."""
     settings = {"model__optimizer": {"class_path": "torch.optim.SGD", "lr": 0.05}, "data__batch_size": 79}
     return write_recipe(folder, kind, **{**settings, **overrides})
 
