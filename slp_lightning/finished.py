@@ -8,6 +8,9 @@ import numpy as np
 import torch
 
 from slp_lightning.checkpoints import read_checkpoint, stamp, write_checkpoint
+from slp_lightning.evaluation.calibration import Calibration
+from slp_lightning.evaluation.scores import Scores
+from slp_lightning.evaluation.top_labels import evaluate_top_labels, inverse_propensities
 from slp_lightning.models.scorers import Scorer, rebuild
 
 
@@ -20,10 +23,12 @@ class FinishedModel:
         label_names: The labels, in the order of the scorer's outputs.
         label_counts: Each label's number of training rows.
         label_groups: The positions of the head, medium and tail labels.
-        thresholds: A label is predicted when its logit is above its entry here.
+        thresholds: A label is predicted when its raw logit is above its entry here.
         layout: How the training file was read.
         config: The full config of the run that made it.
         data_hashes: A hash of each split of that run.
+        calibration: From raw logits to probabilities. None stands for the plain sigmoid.
+        num_rows: The number of training rows.
     """
 
     scorer: Scorer
@@ -34,10 +39,30 @@ class FinishedModel:
     layout: dict[str, Any]
     config: dict[str, Any]
     data_hashes: dict[str, str]
+    calibration: Calibration | None = None
+    num_rows: int = 0
+
+    @property
+    def probability_map(self) -> Calibration:
+        return self.calibration or Calibration.identity(len(self.label_names))
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        """The calibrated probabilities of raw logits, whose last axis runs over all labels."""
+        return self.probability_map.probabilities(logits)
 
     def decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The probabilities, and which labels are predicted."""
-        return torch.from_numpy(logits).double().sigmoid().numpy(), logits > self.thresholds
+        """The calibrated probabilities, and which labels are predicted."""
+        return self.probabilities(logits), logits > self.thresholds
+
+    def top_label_metrics(self, scores: Scores) -> dict[str, float | None]:
+        """Precision@k, nDCG@k, their propensity-scored forms, and the calibration error."""
+        return evaluate_top_labels(
+            scores.logits,
+            scores.targets,
+            calibration=self.probability_map,
+            label_weights=inverse_propensities(np.array(self.label_counts), self.num_rows),
+            mask=scores.mask,
+        )
 
     def save(self, path: Path) -> None:
         checkpoint = {
@@ -46,6 +71,7 @@ class FinishedModel:
             "scorer": self.scorer.describe(),
             "state_dict": {key: value.cpu() for key, value in self.scorer.state_dict().items()},
             "thresholds": torch.from_numpy(self.thresholds),
+            "calibration": {key: torch.tensor(value) for key, value in vars(self.probability_map).items()},
         }
         write_checkpoint(checkpoint, path)
 
@@ -57,6 +83,7 @@ class FinishedModel:
         with torch.random.fork_rng(devices=[]):
             scorer = rebuild(checkpoint["scorer"], len(checkpoint["label_names"]), trust_checkpoint)
         scorer.load_state_dict(checkpoint["state_dict"])
+        calibration = {key: value.numpy() for key, value in checkpoint.get("calibration", {}).items()}
         return cls(
             scorer=scorer.eval(),
             label_names=checkpoint["label_names"],
@@ -66,4 +93,6 @@ class FinishedModel:
             layout=checkpoint["layout"],
             config=checkpoint["config"],
             data_hashes=checkpoint["data_hashes"],
+            calibration=Calibration(**calibration) if calibration else None,
+            num_rows=checkpoint.get("num_rows", 0),
         )

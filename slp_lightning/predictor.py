@@ -10,7 +10,7 @@ from scipy import sparse
 from slp_lightning.errors import InputError
 from slp_lightning.finished import FinishedModel
 from slp_lightning.inputs import FeatureTable
-from slp_lightning.tensors import to_device
+from slp_lightning.models.scorers import score_rows
 
 
 class Prediction(dict[str, Any]):
@@ -23,7 +23,7 @@ class Prediction(dict[str, Any]):
 
     @property
     def scores(self) -> dict[str, float]:
-        """Every label's probability."""
+        """Every label's calibrated probability."""
         return self["scores"]
 
 
@@ -73,9 +73,7 @@ class Predictor:
         elif not (isinstance(inputs, np.ndarray | FeatureTable) or sparse.issparse(inputs)):
             inputs = list(inputs)
         count = inputs.shape[0] if sparse.issparse(inputs) else len(inputs)
-        logits = np.empty((count, len(self.label_names)), dtype=np.float32)
-        if count:
-            store = self.model.scorer.prepare(inputs)
-            for rows in np.split(np.arange(count), range(batch_size, count, batch_size)):
-                logits[rows] = self.model.scorer(to_device(store.take(rows), self.device)).cpu().numpy()
-        return logits
+        if not count:
+            return np.empty((0, len(self.label_names)), dtype=np.float32)
+        scorer = self.model.scorer
+        return score_rows(scorer, scorer.prepare(inputs), count, batch_size, self.device)

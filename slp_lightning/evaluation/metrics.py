@@ -93,7 +93,7 @@ def lower_is_better(key: str) -> bool:
     (True, False)
     """
     name = key.rpartition("/")[2]
-    return name in {"one_error", "coverage"} or "loss" in name.split("_")
+    return name == "coverage" or not {"loss", "error"}.isdisjoint(name.split("_"))
 
 
 def _decision_metrics(

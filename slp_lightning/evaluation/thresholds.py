@@ -19,6 +19,8 @@ class ThresholdRule(ABC):
 
     needs_validation: ClassVar[bool] = True
     """Whether `fit` reads anything but `label_counts`."""
+    calibrated: bool = False
+    """Whether the cuts of `fit` are meant for calibrated logits, and must be mapped back to raw ones."""
 
     @abstractmethod
     def fit(
@@ -42,15 +44,16 @@ class Fixed(ThresholdRule):
     """One probability for all labels, whatever the validation scores.
 
     Args:
-        probability: A label is predicted when its probability is above this.
+        probability: A label is predicted when its calibrated probability, which `predict` shows, is above
+            this. Left out, the raw logit must be above 0: the uncalibrated 0.5 that papers report.
     """
 
     needs_validation = False
 
-    def __init__(self, probability: float = 0.5) -> None:
-        if not 0 < probability < 1:
+    def __init__(self, probability: float | None = None) -> None:
+        if probability is not None and not 0 < probability < 1:
             raise InputError(f"The threshold's probability must be above 0 and below 1, not {probability}.")
-        self.probability = probability
+        self.probability, self.calibrated = probability, probability is not None
 
     def fit(
         self,
@@ -59,7 +62,7 @@ class Fixed(ThresholdRule):
         label_counts: np.ndarray,
         mask: np.ndarray | None = None,
     ) -> np.ndarray:
-        return np.full(len(label_counts), logit(self.probability), dtype=np.float32)
+        return np.full(len(label_counts), logit(self.probability or 0.5), dtype=np.float32)
 
 
 class Global(ThresholdRule):
@@ -67,8 +70,8 @@ class Global(ThresholdRule):
 
     Args:
         metric: What to maximise.
-        low: The lowest probability that the cut may have.
-        high: The highest probability that the cut may have.
+        low: The lowest uncalibrated probability that the cut may have.
+        high: The highest uncalibrated probability that the cut may have.
     """
 
     def __init__(

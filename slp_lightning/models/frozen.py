@@ -31,7 +31,7 @@ _SECONDS_BETWEEN_REPORTS = 20
 def encode(encoder: Encoder, inputs: Inputs) -> Tensor:
     """Rows x features on the CPU, computed in float32 on the encoder's device."""
     device = next(encoder.parameters()).device
-    store, features = encoder.prepare(inputs), torch.empty(len(inputs), encoder.out_features)
+    store, features = encoder.prepare(inputs), torch.empty(len(inputs), *encoder.feature_shape)
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         for start in range(0, len(inputs), _BATCH_ROWS):
             rows = np.arange(start, min(start + _BATCH_ROWS, len(inputs)))
@@ -62,7 +62,7 @@ class FeatureCache:
     def _read_or_encode(self, inputs: Inputs) -> Tensor:
         keys = row_digests(inputs, self.encoder.kind)
         row_of = {key: row for row, key in enumerate(keys)}
-        features = np.empty((len(keys), self.encoder.out_features), dtype=np.float32)
+        features = np.empty((len(keys), *self.encoder.feature_shape), dtype=np.float32)
         missing = dict(row_of)
         for shard in sorted(self.folder.glob("*.npz")):
             _fill_from(shard, missing, features)

@@ -13,7 +13,10 @@ from slp_lightning.inputs import Inputs, Kind
 from slp_lightning.models.encoders.base import Encoder, InputStore, TensorStore
 from slp_lightning.models.frozen import FeatureCache, encode
 from slp_lightning.models.heads.base import Head
+from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.parts import describe, recreate
+from slp_lightning.models.sparse_rows import SparseRows
+from slp_lightning.tensors import to_device
 
 
 class Scorer(nn.Module, ABC):
@@ -31,17 +34,21 @@ class Scorer(nn.Module, ABC):
 
 
 class Network(Scorer):
-    """An encoder and a head."""
+    """An encoder and a head. With name evidence, a batch is the encoder's input and the names' matches."""
 
-    def __init__(self, encoder: Encoder, head: Head) -> None:
+    def __init__(self, encoder: Encoder, head: Head, name_evidence: NameEvidence | None = None) -> None:
         super().__init__()
         self.kind = encoder.kind
-        self.encoder, self.head = encoder, head
+        self.encoder, self.head, self.name_evidence = encoder, head, name_evidence
         self._cache: FeatureCache | None = None
 
     def prepare(self, inputs: Inputs, cache: bool = False) -> InputStore:
+        store = self._prepare_for_encoder(inputs, cache)
+        return _Stores([store, self.name_evidence.prepare(inputs)]) if self.name_evidence else store
+
+    def _prepare_for_encoder(self, inputs: Inputs, cache: bool) -> InputStore:
         if not self.encoder.frozen:
-            return self.encoder.prepare(inputs)
+            return self.encoder.prepare_split(inputs) if cache else self.encoder.prepare(inputs)
         self.encoder.eval()
         if not cache:
             return TensorStore(encode(self.encoder, inputs))
@@ -50,10 +57,23 @@ class Network(Scorer):
 
     def features(self, batch: Any) -> Tensor:
         """The head's input. A frozen encoder has done its work in `prepare`."""
-        return batch if self.encoder.frozen else self.encoder(batch)
+        inputs = batch[0] if self.name_evidence else batch
+        features = inputs if self.encoder.frozen else self.encoder(inputs)
+        if isinstance(features, SparseRows) and not self.head.takes_sparse:
+            return features.dense(self.encoder.out_features)
+        return features
+
+    def with_name_evidence(self, logits: Tensor, features: Tensor, batch: Any) -> Tensor:
+        """The head's logits, plus what the labels' names say."""
+        if not self.name_evidence:
+            return logits
+        encoder: Any = self.encoder
+        embeddings = encoder.embedding_in(features) if self.name_evidence.uses_embeddings else None
+        return logits + self.name_evidence(batch[1], embeddings)
 
     def forward(self, batch: Any) -> Tensor:
-        return self.head(self.features(batch))
+        features = self.features(batch)
+        return self.with_name_evidence(self.head(features), features, batch)
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode
@@ -62,11 +82,14 @@ class Network(Scorer):
         return self
 
     def describe(self) -> dict[str, Any]:
-        return {
+        description = {
             "encoder": describe(self.encoder),
             "assets": self.encoder.assets(),
             "head": describe(self.head),
         }
+        if self.name_evidence:
+            description["name_evidence"] = self.name_evidence.assets()
+        return description
 
 
 class Ensemble(Scorer):
@@ -101,7 +124,20 @@ def rebuild(description: dict[str, Any], num_labels: int, trusted: bool) -> Scor
     head = recreate(description["head"], Head, trusted)  # type: ignore[type-abstract]
     encoder.restore(description["assets"])
     head.build(encoder.out_features, num_labels)
-    return Network(encoder, head)
+    if "name_evidence" not in description:
+        return Network(encoder, head)
+    name_evidence = NameEvidence()
+    name_evidence.restore(description["name_evidence"])
+    return Network(encoder, head, name_evidence)
+
+
+@torch.no_grad()
+def score_rows(
+    scorer: Scorer, store: InputStore, count: int, batch_size: int, device: torch.device
+) -> np.ndarray:
+    """The logits of all `count` rows of a store, without Lightning."""
+    batches = np.split(np.arange(count), range(batch_size, count, batch_size))
+    return np.concatenate([scorer(to_device(store.take(rows), device)).cpu().numpy() for rows in batches])
 
 
 class _Stores:

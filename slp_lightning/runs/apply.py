@@ -22,7 +22,7 @@ from slp_lightning.runs.trainers import is_rank_zero, make_trainer, run_folder
 from slp_lightning.tasks import ScoringTask
 
 _FILE_MODULES = {"text": "TextFiles", "image": "ImageFiles", "table": "TableFiles"}
-_TRAINING_ONLY = ("model", "preset", "selection", "thresholds", "ensemble")
+_TRAINING_ONLY = ("model", "preset", "selection", "thresholds", "threshold_folds", "ensemble")
 
 
 def evaluate_checkpoint(

@@ -12,24 +12,35 @@ from torch import Tensor, nn
 
 from slp_lightning import __version__
 from slp_lightning.errors import InputError
+from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.finished import FinishedModel
 from slp_lightning.models.scorers import Ensemble, Network, mean_probability
 from slp_lightning.runs.folder import RunResult, write_json
 from slp_lightning.storage import atomic_path, write_text
 
+_MATCHES = "name_matches"
+
 
 class _Graph(nn.Module):
-    """Preprocessed tensors to logits, through frozen encoders too."""
+    """Preprocessed tensors to raw logits and calibrated probabilities, through frozen encoders too."""
 
-    def __init__(self, networks: list[Network], input_names: list[str]) -> None:
+    def __init__(self, networks: list[Network], input_names: list[str], calibration: Calibration) -> None:
         super().__init__()
         self.networks: Any = nn.ModuleList(networks)
         self.input_names = input_names
+        self.slopes = nn.Buffer(torch.tensor(calibration.slopes).float())
+        self.offsets = nn.Buffer(torch.tensor(calibration.offsets).float())
 
-    def forward(self, tensors: tuple[Tensor, ...]) -> Tensor:
-        batch = tensors[0] if len(tensors) == 1 else dict(zip(self.input_names, tensors, strict=True))
-        logits = [network.head(network.encoder(batch)) for network in self.networks]
-        return logits[0] if len(logits) == 1 else mean_probability(logits)
+    def forward(self, tensors: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+        named = dict(zip(self.input_names, tensors, strict=True))
+        matches = named.pop(_MATCHES, None)
+        batch = tensors[0] if len(named) == 1 else named
+        members = []
+        for network in self.networks:
+            features = network.encoder(batch)
+            members.append(network.with_name_evidence(network.head(features), features, (batch, matches)))
+        logits = members[0] if len(members) == 1 else mean_probability(members)
+        return logits, (logits * self.slopes + self.offsets).sigmoid()
 
 
 def export(ckpt_path: str | Path, output: str | Path, trust_checkpoint: bool = False) -> RunResult:
@@ -42,21 +53,28 @@ def export(ckpt_path: str | Path, output: str | Path, trust_checkpoint: bool = F
         raise InputError(f"{folder} is a file, or already holds an export. Choose another --output folder.")
     networks: Any = list(model.scorer.members) if isinstance(model.scorer, Ensemble) else [model.scorer]
     encoder = networks[0].encoder
-    if any(network.encoder.assets() != encoder.assets() for network in networks):
+    matchers = [network.name_evidence.matcher for network in networks if network.name_evidence]
+    if any(network.encoder.assets() != encoder.assets() for network in networks) or any(
+        matcher.shares != matchers[0].shares for matcher in matchers
+    ):
         raise InputError(
             "The members of this ensemble preprocess their inputs differently. Export each alone."
         )
 
     interface = encoder.interface()
+    axes = dict.fromkeys(interface.examples, interface.free_axes)
+    if matchers:
+        interface.examples[_MATCHES] = matchers[0].prepare(["", ""]).take(np.arange(2))
+        interface.preprocessing[_MATCHES], axes[_MATCHES] = matchers[0].description(), (0,)
     names, examples = list(interface.examples), tuple(interface.examples.values())
-    free_axes = tuple(dict.fromkeys(interface.free_axes, torch.export.Dim.DYNAMIC) for _ in examples)
+    free_axes = tuple(dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC) for name in names)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program: Any = torch.onnx.export(
-            _Graph(networks, names).eval(),
+            _Graph(networks, names, model.probability_map).eval(),
             (examples,),
             input_names=names,
-            output_names=["logits"],
+            output_names=["logits", "probs"],
             dynamic_shapes=(free_axes,),
             verbose=False,
         )
@@ -75,6 +93,7 @@ def export(ckpt_path: str | Path, output: str | Path, trust_checkpoint: bool = F
         "label_names": model.label_names,
         # JSON has no infinity, which stands for a label that is never predicted.
         "logit_thresholds": model.thresholds.clip(-limit, limit).tolist(),
+        "calibration": {key: values.tolist() for key, values in vars(model.probability_map).items()},
     }
     write_json(files["description"], description)
     with atomic_path(files["graph"]) as draft:

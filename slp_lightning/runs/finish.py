@@ -1,10 +1,11 @@
-"""The one step that ends every training: thresholds, the finished model, and its metrics."""
+"""The one step that ends every training: calibration, thresholds, the finished model, and its metrics."""
 
 import time
 
 from lightning import Trainer
 
 from slp_lightning.data.module import MultiLabelDataModule, Split
+from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.thresholds import Fixed, ThresholdRule
 from slp_lightning.finished import FinishedModel
@@ -23,27 +24,45 @@ def finish(
     config: Config,
     folder: RunFolder,
     save_model: bool = True,
+    out_of_fold: Scores | None = None,
+    data_hashes: dict[str, str] | None = None,
 ) -> RunResult:
-    """Fit the thresholds on the validation rows, write `best.ckpt`, and only then look at the test rows."""
+    """Fit calibration and thresholds on held-out scores, write `best.ckpt`, and only then see the test rows.
+
+    Args:
+        out_of_fold: Scores of the training rows, which then stand in for the validation split's.
+        data_hashes: Those of the splits as they were read, if they have been regrouped since.
+    """
     splits, result = data.splits, RunResult(notes=list(data.splits.caveats))
     train = splits.train
     scores: dict[Split, Scores] = {}
-    if val := splits.val and score(trainer, scorer, data, "val"):
+    rows = splits.present()
+    if out_of_fold:
+        scores["val"], rows["val"] = out_of_fold, train
+        result.notes.append(
+            f"The model is fitted on all {len(train):,} rows outside the test split. Thresholds, calibration "
+            "and val metrics come from their out-of-fold scores."
+        )
+    elif val := splits.val and score(trainer, scorer, data, "val"):
         scores["val"] = val
     elif rule.needs_validation:
         rule = Fixed()
         result.notes.append("With no validation rows, the last epoch and a threshold of 0.5 are used.")
     evidence = scores.get("val") or Scores.empty(len(train.label_names))
+    held_out = (evidence.logits, evidence.targets, train.label_counts, evidence.mask)
+    calibration, cuts = Calibration.fit(*held_out), rule.fit(*held_out)
 
     model = FinishedModel(
         scorer=scorer,
         label_names=train.label_names,
         label_counts=train.label_counts.tolist(),
         label_groups=data.label_groups(train),
-        thresholds=rule.fit(evidence.logits, evidence.targets, train.label_counts, evidence.mask),
+        thresholds=calibration.raw_logits(cuts) if rule.calibrated else cuts,
         layout=train.layout,
         config=config,
-        data_hashes=splits.hashes,
+        data_hashes=data_hashes or splits.hashes,
+        calibration=calibration,
+        num_rows=len(train),
     )
     if trainer.is_global_zero and save_model:
         model.save(folder.model)
@@ -54,7 +73,7 @@ def finish(
         scores["test"] = test
     if trainer.is_global_zero:
         folder.update_record({"test_seconds": time.perf_counter() - started})
-        report(trainer, model, scores, splits.present(), config, folder, result)
+        report(trainer, model, scores, rows, config, folder, result)
     return result
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Trainer
 
 from slp_lightning.callbacks.checkpointing import RunCheckpoint
@@ -19,6 +20,7 @@ from slp_lightning.models.scorers import Ensemble, Network
 from slp_lightning.runs.finish import finish
 from slp_lightning.runs.folder import RunFolder, RunResult
 from slp_lightning.runs.layers import Config, Layer, layer
+from slp_lightning.runs.out_of_fold import out_of_fold_logits, out_of_fold_scores, plan_folds
 from slp_lightning.runs.parsing import RunParser
 from slp_lightning.runs.reporting import reporting_callbacks
 from slp_lightning.runs.tracking import closing_wandb
@@ -28,7 +30,14 @@ from slp_lightning.tasks import MultiLabelTask
 log = logging.getLogger(__name__)
 
 # The checkpoint holds the state of these, and would win over a new value without a word.
-_FIXED_ON_RESUME = ("model", "seed_everything", "ensemble", "selection.monitor", "selection.tie_breakers")
+_FIXED_ON_RESUME = (
+    "model",
+    "seed_everything",
+    "ensemble",
+    "threshold_folds",
+    "selection.monitor",
+    "selection.tie_breakers",
+)
 
 
 def fit(
@@ -75,7 +84,9 @@ def fit(
             folder.write_config(config)
             folder.update_record({"data_hashes": data.splits.hashes, "caveats": data.splits.caveats})
 
-        started, networks = time.perf_counter(), []
+        hashes = data.splits.hashes
+        data.splits, folds = plan_folds(data.splits, config["threshold_folds"])
+        started, networks, held_out = time.perf_counter(), [], []
         for member, overrides in enumerate(config["ensemble"] or [None]):
             if overrides is not None:
                 log.info("Training member %d of %d.", member + 1, len(config["ensemble"]))
@@ -84,13 +95,18 @@ def fit(
                 data = _read_data(parser, data.splits)
             resume_from = Path(ckpt_path) if ckpt_path and overrides is None else folder.last(member)
             resume = bool(earlier) and resume_from.is_file()
-            trainer, network = _train(parser, data, config, folder, member, resume_from if resume else None)
+            record, seed_of_member = {"config": config, "data_hashes": hashes}, torch.initial_seed()
+            trainer, network = _train(parser, data, record, folder, member, resume_from if resume else None)
             networks.append(network)
+            # After the model, whose last.ckpt makes the run resumable.
+            if folds:
+                held_out.append(out_of_fold_logits(parser, data.splits, folds, seed_of_member))
         if is_rank_zero():
             seconds = folder.read_record().get("train_seconds", 0) + time.perf_counter() - started
             folder.update_record({"train_seconds": seconds})
         scorer = networks[0] if len(networks) == 1 else Ensemble(networks)
-        return finish(trainer, scorer, data, rule, config, folder, save_model)
+        out_of_fold = out_of_fold_scores(held_out, data.splits.train) if folds else None
+        return finish(trainer, scorer, data, rule, config, folder, save_model, out_of_fold, hashes)
 
 
 def _read_data(parser: RunParser, splits: Splits | None) -> MultiLabelDataModule:
@@ -108,14 +124,13 @@ def _read_data(parser: RunParser, splits: Splits | None) -> MultiLabelDataModule
 def _train(
     parser: RunParser,
     data: MultiLabelDataModule,
-    config: Config,
+    record: dict[str, Any],
     folder: RunFolder,
     member: int,
     resume_from: Path | None,
 ) -> tuple[Trainer, Network]:
     """Train one network, and leave it with the weights of its best epoch."""
     task: MultiLabelTask = parser.make("model")
-    record = {"config": config, "data_hashes": data.splits.hashes}
     checkpoint = RunCheckpoint(
         parser.make("selection"), folder.last(member), folder.best_epoch(member), record
     )
@@ -124,7 +139,7 @@ def _train(
     )
     task.build(data)
     for logger in trainer.loggers:
-        logger.log_hyperparams(config)
+        logger.log_hyperparams(record["config"])
 
     if isinstance(task.scorer.head, DirectHead):
         task.fit_directly(data.splits.train)
@@ -140,8 +155,8 @@ def _train(
 def _require_same_run(old: Config, new: Config, ckpt_path: Path, run_dir: str | None) -> None:
     if run_dir and Path(run_dir).resolve() != ckpt_path.parent.resolve():
         raise InputError(
-            f"A resumed run goes on in its own folder, {ckpt_path.parent}. Drop --run_dir; to keep the run as "
-            "it is, copy the folder and resume the copy."
+            f"A resumed run goes on in its own folder, {ckpt_path.parent}. Drop --run_dir; to keep the run "
+            "as it is, copy the folder and resume the copy."
         )
     changed = [key for key in _differences(old, new) if key.startswith(_FIXED_ON_RESUME)]
     if changed:

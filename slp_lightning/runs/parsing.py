@@ -93,6 +93,12 @@ class RunParser(LightningCLI):
             add(
                 "--ensemble", type=list[dict], default=[], help="Train one member with each set of overrides."
             )
+            add(
+                "--threshold_folds",
+                type=int,
+                default=0,
+                help="Train on the validation rows too, and fit the thresholds on this many folds.",
+            )
             parser.add_class_arguments(Selection, "selection")
             parser.add_subclass_arguments(ThresholdRule, "thresholds", default={"class_path": "PerLabel"})
             return

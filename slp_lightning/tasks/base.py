@@ -1,5 +1,6 @@
 """The LightningModule behind every task."""
 
+import logging
 import math
 from typing import Any, ClassVar
 
@@ -11,6 +12,7 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 from torch.optim.lr_scheduler import LambdaLR
 
+from slp_lightning.callbacks.averaging import WeightAverage
 from slp_lightning.callbacks.slp import SLPCallback
 from slp_lightning.data.batches import Batch
 from slp_lightning.data.formats import Rows
@@ -21,12 +23,16 @@ from slp_lightning.inputs import Kind
 from slp_lightning.losses import SLP, MultiLabelLoss
 from slp_lightning.models.encoders import Encoder
 from slp_lightning.models.heads import DirectHead, Head, LinearHead
+from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.scorers import Network
 from slp_lightning.tasks.optimization import Schedule, parameter_groups
 from slp_lightning.tasks.scoring import ScoringTask
 from slp_lightning.tasks.warm_start import start_from
 
-_FROZEN_PREFIX = "scorer.encoder."
+log = logging.getLogger(__name__)
+
+# Not None: jsonargparse loses an optional dataclass when another --model option is given.
+_CONSTANT = Schedule()
 
 
 class MultiLabelTask(ScoringTask):
@@ -41,6 +47,8 @@ class MultiLabelTask(ScoringTask):
         decay_biases: Apply weight decay to biases and norms too.
         schedule: Warm-up and decay of the rates.
         init_from: An earlier run's `best.ckpt` to start from. Its labels need not be the same.
+        name_evidence: For texts: add how well a text matches each label's name to its logit.
+        average_epochs: Validate and keep a moving average of the weights over about this many epochs.
     """
 
     kind: ClassVar[Kind]
@@ -54,16 +62,19 @@ class MultiLabelTask(ScoringTask):
         optimizer: OptimizerCallable = torch.optim.AdamW,
         encoder_lr: float | None = None,
         decay_biases: bool = False,
-        schedule: Schedule | None = None,
+        schedule: Schedule = _CONSTANT,
         init_from: str | None = None,
+        name_evidence: NameEvidence | None = None,
+        average_epochs: float = 0.0,
     ) -> None:
         super().__init__(Network(encoder, head or LinearHead()))
         self.loss = loss or MultiLabelLoss()
         self.make_optimizer, self.encoder_lr, self.decay_biases = optimizer, encoder_lr, decay_biases
-        self.schedule, self.init_from = schedule or Schedule(), init_from
+        self.schedule, self.init_from = schedule, init_from
         self.label_names: list[str] = []
         self.val_metrics: dict[str, float | None] = {}
         self._slp_callback = SLPCallback()
+        self._averaging: list[Callback] = [WeightAverage(average_epochs)] if average_epochs > 0 else []
 
         head = self.scorer.head
         if encoder.kind != self.kind:
@@ -75,10 +86,21 @@ class MultiLabelTask(ScoringTask):
                 f"{type(head).__name__} has an objective of its own, and would ignore the configured loss. "
                 "Use its file in configs/methods, or pass --model.loss null."
             )
+        if head.takes_tokens != encoder.gives_tokens:
+            raise InputError(
+                "AttentionHead goes with a transformer's --model.encoder.pooling none, and neither works "
+                f"alone. This run has {type(head).__name__} on {type(encoder).__name__}."
+            )
+        if name_evidence and self.kind != "text":
+            raise InputError("Label names can only be matched with texts. Pass --model.name_evidence null.")
+        if name_evidence and (head.replaces_loss or isinstance(head, DirectHead)):
+            log.info("%s has an objective of its own, so label names are not used.", type(head).__name__)
+        else:
+            self.scorer.name_evidence = name_evidence
 
     def configure_callbacks(self) -> list[Callback]:
         # Attached here so that it cannot be forgotten.
-        return [self._slp_callback] if isinstance(self.loss.perturbation, SLP) else []
+        return self._averaging + ([self._slp_callback] if isinstance(self.loss.perturbation, SLP) else [])
 
     def setup(self, stage: str) -> None:
         if not self.label_names:
@@ -98,16 +120,19 @@ class MultiLabelTask(ScoringTask):
         if self.init_from:
             start_from(self.init_from, self.scorer, train)
         else:
+            encoder.limit_features(head.feature_limit(len(self.label_names)))
             encoder.setup(train.inputs)
             head.build(encoder.out_features, len(self.label_names))
             head.setup(train.targets)
         if encoder.frozen:
             encoder.requires_grad_(False).eval()
+        if evidence := self.scorer.name_evidence:
+            evidence.setup(encoder, train.inputs, self.label_names, train.label_counts)  # type: ignore[arg-type]
         self.loss.setup(train.targets, train.unknown)
         # The ranks agree on these already, and SLP's are labels x labels: DDP need not send them each step.
         self._ddp_params_and_buffers_to_ignore = [
             *(name for name, _ in self.loss.named_buffers("loss")),
-            *(name for name in self.state_dict() if encoder.frozen and name.startswith(_FROZEN_PREFIX)),
+            *self._frozen_state(),
         ]
 
     @torch.no_grad()
@@ -133,11 +158,12 @@ class MultiLabelTask(ScoringTask):
     def training_step(self, batch: Batch) -> dict[str, Any]:
         head, share = self.scorer.head, batch.share
         own_mask = None if batch.mask is None else batch.mask[share.rows]
-        result = head.training_pass(self.scorer.features(batch.inputs), batch.targets[share.rows], own_mask)
+        features = self.scorer.features(batch.inputs)
+        result = head.training_pass(features, batch.targets[share.rows], own_mask)
         objective = 0.0 if result.penalty is None else result.penalty * share.weight
         if not head.replaces_loss:
-            # Every rank takes the loss of the whole batch, so any loss means the same on any number of devices.
-            logits = share.join(result.logits.float())
+            # Every rank takes the loss of the whole batch, so it means the same on any number of devices.
+            logits = share.join(self.scorer.with_name_evidence(result.logits.float(), features, batch.inputs))
             for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
                 if hasattr(callback, "on_logits"):
                     callback.on_logits(self, logits.detach(), batch.targets, batch.mask)
@@ -167,6 +193,8 @@ class MultiLabelTask(ScoringTask):
             groups = [{**group, "lr": self.encoder_lr} for group in groups]
         for part in (self.scorer.head, self.loss):
             groups += parameter_groups(part, self.decay_biases)
+        if evidence := self.scorer.name_evidence:
+            groups.append({"params": [evidence.weight], "lr": evidence.lr, "lr_factor": 1, "weight_decay": 0})
         optimizer = self.make_optimizer(groups)
         for group in optimizer.param_groups:
             group["lr"] *= group.pop("lr_factor")
@@ -181,13 +209,18 @@ class MultiLabelTask(ScoringTask):
 
     def trained_state(self) -> dict[str, Tensor]:
         """The state dict without a frozen encoder, which would only make each epoch's checkpoint slow."""
-        frozen = self.scorer.encoder.frozen
-        state = self.state_dict()
-        return {key: state[key] for key in state if not (frozen and key.startswith(_FROZEN_PREFIX))}
+        frozen = self._frozen_state()
+        return {key: value for key, value in self.state_dict().items() if key not in frozen}
+
+    def _frozen_state(self) -> dict[str, Tensor]:
+        state: dict[str, Tensor] = {}
+        for name, module in self.named_modules():
+            if isinstance(module, Encoder) and module.frozen:
+                state |= module.state_dict(prefix=f"{name}.")
+        return state
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["state_dict"] = self.trained_state()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if self.scorer.encoder.frozen:
-            checkpoint["state_dict"].update(self.scorer.encoder.state_dict(prefix=_FROZEN_PREFIX))
+        checkpoint["state_dict"].update(self._frozen_state())

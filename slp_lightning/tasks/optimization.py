@@ -54,15 +54,22 @@ class Schedule:
 
 
 def parameter_groups(part: nn.Module, decay_biases: bool) -> list[dict[str, Any]]:
-    """The trainable parameters, grouped by their `lr_factor` and by whether weight decay applies."""
+    """The trainable parameters, grouped by their `lr_factor` and by whether weight decay applies.
+
+    Those that the part names in its `labelwise` attribute are marked for `LabelwiseAdamW`.
+    """
+    labelwise = {id(getattr(part, name)) for name in getattr(part, "labelwise", ())}
     groups = defaultdict(dict)  # type: ignore[var-annotated]
     for parameter, factor in _with_lr_factors(part, 1.0):
         if parameter.requires_grad:
             # Keyed by identity, because tied weights appear in several modules.
-            groups[factor, decay_biases or parameter.ndim > 1][id(parameter)] = parameter
+            decay = decay_biases or parameter.ndim > 1
+            groups[factor, decay, id(parameter) in labelwise][id(parameter)] = parameter
     return [
-        {"params": list(parameters.values()), "lr_factor": factor, **({} if decay else {"weight_decay": 0.0})}
-        for (factor, decay), parameters in groups.items()
+        {"params": list(parameters.values()), "lr_factor": factor}
+        | ({} if decay else {"weight_decay": 0.0})
+        | ({"labelwise": True} if by_label else {})
+        for (factor, decay, by_label), parameters in groups.items()
     ]
 
 

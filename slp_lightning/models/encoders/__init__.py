@@ -4,8 +4,10 @@ from slp_lightning.models.encoders.base import Encoder, ImageEncoder, TableEncod
 from slp_lightning.models.encoders.features import FeatureEncoder
 from slp_lightning.models.encoders.resnet import ResNet50Encoder
 from slp_lightning.models.encoders.small_cnn import SmallCNN
+from slp_lightning.models.encoders.tfidf import TfidfEncoder
 from slp_lightning.models.encoders.timm import TimmEncoder
 from slp_lightning.models.encoders.transformer import TransformerEncoder
+from slp_lightning.models.encoders.vision_transformer import VisionTransformerEncoder
 
 __all__ = [
     "Encoder",
@@ -15,6 +17,8 @@ __all__ = [
     "SmallCNN",
     "TableEncoder",
     "TextEncoder",
+    "TfidfEncoder",
     "TimmEncoder",
     "TransformerEncoder",
+    "VisionTransformerEncoder",
 ]

@@ -59,6 +59,16 @@ class Encoder(nn.Module, ABC):
     """The length of a feature vector, known after `setup` or `restore`."""
     frozen: bool = False
     """A frozen encoder is not trained. It sees each row once, and its features are cached on disk."""
+    gives_tokens: bool = False
+    """Whether a row's features are tokens x `out_features`, with zeros for padding, and not one vector."""
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        """The shape of one row's features, for an encoder whose rows all have the same."""
+        return (self.out_features,)
+
+    def limit_features(self, limit: int) -> None:
+        """Called before `setup` with the most features that suit the head. Only a vocabulary can comply."""
 
     @abstractmethod
     def setup(self, train_inputs: Inputs) -> None:
@@ -76,6 +86,10 @@ class Encoder(nn.Module, ABC):
     def prepare(self, inputs: Inputs) -> InputStore:
         """Do the preprocessing that is the same in every epoch."""
 
+    def prepare_split(self, inputs: Inputs) -> InputStore:
+        """`prepare` for rows that later runs will see again, so that costly results may be kept on disk."""
+        return self.prepare(inputs)
+
     @abstractmethod
     def forward(self, batch: Any) -> Tensor:
         """Rows x `out_features`, from what the store's `take` returned: a tensor or a dict of tensors."""
@@ -89,6 +103,14 @@ class TextEncoder(Encoder):
     """An encoder of strings."""
 
     kind = "text"
+
+    def embed(self, texts: Inputs) -> Tensor | None:
+        """Vectors that lie close for texts of similar meaning, on the CPU; None if the encoder has none."""
+        return None
+
+    def embedding_in(self, features: Any) -> Tensor:
+        """The part of a batch's features that points as `embed` does."""
+        return features
 
 
 class ImageEncoder(Encoder):

@@ -44,8 +44,13 @@ class PixelEncoder(ImageEncoder):
         # Asking the backbone is the one way that is right for every architecture.
         with torch.no_grad():
             blank = torch.zeros(1, 3, preprocessing.size, preprocessing.size, dtype=torch.uint8)
-            self.out_features = self.eval()(blank).shape[1]
+            self._feature_shape = tuple(self.eval()(blank).shape[1:])
+        self.out_features = self._feature_shape[-1]
         self.train()
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        return self._feature_shape
 
     def assets(self) -> dict[str, Any]:
         return {"preprocessing": asdict(self.preprocessing)}

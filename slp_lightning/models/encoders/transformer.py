@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor
+from torch.nn.functional import pad
 
 from slp_lightning.errors import InputError
 from slp_lightning.inputs import Inputs
 from slp_lightning.models.encoders.base import Interface, TextEncoder
+from slp_lightning.models.words import as_texts
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel
@@ -26,7 +28,8 @@ class TransformerEncoder(TextEncoder):
     Args:
         name: A model on the Hugging Face hub, or a folder written by `save_pretrained`.
         max_length: Texts are cut to this many tokens.
-        pooling: The mean over the tokens, the first token, or the model's own pooling layer.
+        pooling: The mean over the tokens, the first token, the model's own pooling layer, or every token,
+            for `AttentionHead`.
         frozen: Train only the head, on features that are computed once and cached.
     """
 
@@ -34,13 +37,19 @@ class TransformerEncoder(TextEncoder):
         self,
         name: str = "sentence-transformers/all-MiniLM-L6-v2",
         max_length: int = 256,
-        pooling: Literal["mean", "cls", "pooler"] = "mean",
+        pooling: Literal["mean", "cls", "pooler", "none"] = "mean",
         frozen: bool = False,
     ) -> None:
         super().__init__()
         if max_length < 3:
             raise InputError(f"max_length is {max_length}, which leaves no room for text. Try 128.")
+        if frozen and pooling == "none":
+            raise InputError(
+                "A frozen text encoder would have to keep every token of every text. Set "
+                "--model.encoder.frozen false, or --model.encoder.pooling mean with another head."
+            )
         self.name, self.max_length, self.pooling, self.frozen = name, max_length, pooling, frozen
+        self.gives_tokens = pooling == "none"
 
     def setup(self, train_inputs: Inputs) -> None:
         from transformers import AutoModel, AutoTokenizer
@@ -66,18 +75,7 @@ class TransformerEncoder(TextEncoder):
         return {"config": self._config, "tokenizer": self.tokenizer.to_str(), "pad_id": self.pad_id}
 
     def restore(self, assets: dict[str, Any]) -> None:
-        from transformers import AutoConfig, AutoModel
-
-        # These keys can name code to fetch, which a checkpoint must not be able to do.
-        settings = {
-            key: value
-            for key, value in assets["config"].items()
-            if key != "auto_map" and "_implementation" not in key
-        }
-        model = AutoModel.from_config(
-            AutoConfig.for_model(**settings), dtype=torch.float32, trust_remote_code=False
-        )
-        self._adopt(model, assets["tokenizer"], assets["pad_id"])
+        self._adopt(model_from_config(assets["config"]), assets["tokenizer"], assets["pad_id"])
 
     def _adopt(self, model: "PreTrainedModel", tokenizer: str, pad_id: int) -> None:
         self._config = json.loads(model.config.to_json_string())
@@ -96,7 +94,7 @@ class TransformerEncoder(TextEncoder):
         self.tokenizer.enable_truncation(self.max_length)
 
     def prepare(self, inputs: Inputs) -> "TokenStore":
-        return TokenStore(self.tokenizer, _as_texts(inputs), self.pad_id)
+        return TokenStore(self.tokenizer, as_texts(inputs), self.pad_id)
 
     def forward(self, batch: dict[str, Any]) -> Tensor:
         input_ids, attention_mask = batch["input_ids"], batch["attention_mask"]
@@ -106,7 +104,19 @@ class TransformerEncoder(TextEncoder):
             self._encode(input_ids[rows, :length], attention_mask[rows, :length])
             for rows, length in batch["groups"]
         ]
+        if self.pooling == "none":
+            parts = [pad(part, (0, 0, 0, input_ids.shape[1] - part.shape[1])) for part in parts]
         return torch.cat(parts)[torch.cat([rows for rows, _ in batch["groups"]]).argsort()]
+
+    def embed(self, texts: Inputs) -> Tensor | None:
+        from slp_lightning.models.frozen import encode
+
+        if self.gives_tokens:
+            return None
+        was_training = self.training
+        features = encode(self.eval(), texts)
+        self.train(was_training)
+        return features
 
     def interface(self) -> Interface:
         return Interface(
@@ -123,7 +133,22 @@ class TransformerEncoder(TextEncoder):
         if self.pooling == "cls":
             return output.last_hidden_state[:, 0]
         weights = attention_mask.unsqueeze(-1).float()
+        if self.pooling == "none":
+            return output.last_hidden_state * weights
         return (output.last_hidden_state * weights).sum(1) / weights.sum(1).clamp(min=1)
+
+
+def model_from_config(config: dict[str, Any]) -> "PreTrainedModel":
+    """A model with fresh weights, built offline."""
+    from transformers import AutoConfig, AutoModel
+
+    # These keys can name code to fetch, which a checkpoint must not be able to do.
+    settings = {
+        key: value for key, value in config.items() if key != "auto_map" and "_implementation" not in key
+    }
+    return AutoModel.from_config(
+        AutoConfig.for_model(**settings), dtype=torch.float32, trust_remote_code=False
+    )
 
 
 class TokenStore:
@@ -163,10 +188,3 @@ def _group_by_length(shortest_first: np.ndarray, lengths: np.ndarray) -> list[np
         return [shortest_first]
     short, long = np.split(shortest_first, [saved.argmax() + 1])
     return _group_by_length(short, lengths) + _group_by_length(long, lengths)
-
-
-def _as_texts(inputs: Any) -> list[str]:
-    for position, text in enumerate(inputs):
-        if not isinstance(text, str):
-            raise InputError(f"A text model takes strings, but input {position} is {text!r:.60}.")
-    return list(inputs)

@@ -1,5 +1,6 @@
 """Heads: the part of a model that turns an encoder's features into logits."""
 
+from slp_lightning.models.heads.attention import AttentionHead
 from slp_lightning.models.heads.base import DirectHead, Head, TrainingPass
 from slp_lightning.models.heads.c2ae import C2AE
 from slp_lightning.models.heads.clif import CLIF
@@ -10,6 +11,7 @@ from slp_lightning.models.heads.llsf import LLSF
 from slp_lightning.models.heads.ml_gcn import MLGCN
 from slp_lightning.models.heads.mpvae import MPVAE
 from slp_lightning.models.heads.paca import PACA
+from slp_lightning.models.heads.sparse_linear import SparseLinearHead
 
 __all__ = [
     "C2AE",
@@ -20,10 +22,12 @@ __all__ = [
     "MLGCN",
     "MPVAE",
     "PACA",
+    "AttentionHead",
     "DirectHead",
     "Head",
     "LinearHead",
     "MLPHead",
     "NeckHead",
+    "SparseLinearHead",
     "TrainingPass",
 ]

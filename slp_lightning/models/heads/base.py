@@ -39,6 +39,16 @@ class Head(nn.Module, ABC):
     """For each state-dict entry that runs over the labels, the axis that does. A head that fills this in can
     start from a model with other labels."""
 
+    takes_sparse: ClassVar[bool] = False
+    """Whether `forward` takes `SparseRows`. Otherwise sparse features are made dense for it."""
+
+    takes_tokens: ClassVar[bool] = False
+    """Whether `forward` takes rows x tokens x features."""
+
+    def feature_limit(self, num_labels: int) -> int:
+        """The most features that an encoder should make for this head, if it is free to choose."""
+        return 4096
+
     @abstractmethod
     def build(self, in_features: int, num_labels: int) -> None:
         """Create the layers."""

@@ -1,0 +1,217 @@
+"""Sparse TF-IDF features of words and characters, with an optional frozen sentence encoder beside them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from slp_lightning.errors import InputError
+from slp_lightning.inputs import Inputs
+from slp_lightning.models.encoders.base import Interface, TextEncoder
+from slp_lightning.models.encoders.transformer import TransformerEncoder
+from slp_lightning.models.sparse_rows import SparseRows, SparseRowStore
+from slp_lightning.models.words import WORD_PATTERN, Corpus, character_ngrams, count_terms
+
+# With fewer training rows than this, even a term that occurs once is worth keeping.
+_ROWS_TO_DROP_SINGLES = 1000
+
+
+class TfidfEncoder(TextEncoder):
+    """Four blocks of TF-IDF features, each of unit length before its weight. It has nothing to train.
+
+    A term that occurs n times counts (1 + ln n) (1 + ln((1 + N) / (1 + df))), where df of the N training rows
+    have it. The weights are scaled so that their squares add up to 1, and a block of weight 0 is left out.
+
+    Args:
+        words: The weight of the words. In scripts without spaces, each character is a word.
+        pairs: The weight of the pairs of neighbouring words.
+        characters: The weight of the character n-grams within words.
+        opening: The weight of the words at the start of a text, where titles and subject lines are.
+        ngram_sizes: The lengths of the character n-grams.
+        opening_length: How many words the opening has.
+        max_features: The most terms in all; the commonest are kept. The head may ask for fewer.
+        sentence_encoder: A transformer whose frozen, mean-pooled embedding is added as a fifth block.
+        sentence: The weight of that embedding.
+        max_length: The sentence encoder reads this many tokens.
+    """
+
+    def __init__(
+        self,
+        words: float = 1.0,
+        pairs: float = 0.5,
+        characters: float = 0.7,
+        opening: float = 0.7,
+        ngram_sizes: Sequence[int] = (4,),
+        opening_length: int = 40,
+        max_features: int = 80_000,
+        sentence_encoder: str | None = None,
+        sentence: float = 1.0,
+        max_length: int = 128,
+    ) -> None:
+        super().__init__()
+        weights = (words, pairs, characters, opening)
+        if min(*weights, sentence) < 0 or not any(weights):
+            raise InputError(
+                f"TfidfEncoder's words, pairs, characters and opening are {weights}, and sentence is "
+                f"{sentence}. No weight may be negative, and one of the four must be above 0."
+            )
+        if min(*ngram_sizes, opening_length, max_features) < 1:
+            raise InputError(
+                "TfidfEncoder's ngram_sizes, opening_length and max_features must be at least 1."
+            )
+        self.words, self.pairs, self.characters, self.opening = weights
+        self.ngram_sizes, self.opening_length = list(ngram_sizes), opening_length
+        self.max_features = max_features
+        self.sentence_encoder, self.sentence, self.max_length = sentence_encoder, sentence, max_length
+        self.embedder = (
+            TransformerEncoder(sentence_encoder, max_length, frozen=True)
+            if sentence_encoder and sentence
+            else None
+        )
+
+    def limit_features(self, limit: int) -> None:
+        self.max_features = min(self.max_features, limit)
+
+    def setup(self, train_inputs: Inputs) -> None:
+        corpus = Corpus.of(train_inputs)
+        least = 2 if corpus.num_rows >= _ROWS_TO_DROP_SINGLES else 1
+        found = {}
+        for block in self._term_weights():
+            counts, terms = self._count(corpus, block, None)
+            found[block] = np.bincount(counts.indices, minlength=len(terms)), terms
+        sizes = _share_out(
+            self.max_features, {name: int((df >= least).sum()) for name, (df, _) in found.items()}
+        )
+        if not any(sizes.values()):
+            raise InputError("The training texts have no word in common. Check --data.text_columns.")
+
+        blocks = {}
+        for block, (df, terms) in found.items():
+            kept = np.argsort(-df, kind="stable")[: sizes[block]]
+            idf = 1 + np.log((1 + corpus.num_rows) / (1 + df[kept]))
+            # One string and not a list of them, which `weights_only` would take seconds to load.
+            blocks[block] = {"terms": "\n".join(terms[term] for term in kept.tolist()), "idf": idf.tolist()}
+        if self.embedder:
+            self.embedder.setup(train_inputs)
+        self._adopt(blocks)
+
+    def assets(self) -> dict[str, Any]:
+        return {"blocks": self._blocks, "embedder": self.embedder and self.embedder.assets()}
+
+    def restore(self, assets: dict[str, Any]) -> None:
+        if self.embedder:
+            self.embedder.restore(assets["embedder"])
+        self._adopt(assets["blocks"])
+
+    def _adopt(self, blocks: dict[str, dict[str, Any]]) -> None:
+        self._blocks = blocks
+        self._vocabularies = {
+            name: {term: column for column, term in enumerate(filter(None, block["terms"].split("\n")))}
+            for name, block in blocks.items()
+        }
+        self._idf = {name: np.array(block["idf"], dtype=np.float32) for name, block in blocks.items()}
+        self.out_features = sum(map(len, self._idf.values()))
+        if self.embedder:
+            self.embedder.requires_grad_(False).eval()
+            self.out_features += self.embedder.out_features
+
+    def train(self, mode: bool = True) -> "TfidfEncoder":
+        return super().train(False) if self.embedder else super().train(mode)
+
+    def prepare(self, inputs: Inputs) -> SparseRowStore:
+        return self._store(inputs, self.embed(inputs))
+
+    def prepare_split(self, inputs: Inputs) -> SparseRowStore:
+        from slp_lightning.models.frozen import FeatureCache
+
+        return self._store(inputs, self.embedder and FeatureCache(self.embedder).features(inputs))
+
+    def forward(self, batch: SparseRows) -> SparseRows:  # type: ignore[override]
+        return batch
+
+    def embed(self, texts: Inputs) -> Tensor | None:
+        return self.embedder and self.embedder.embed(texts)
+
+    def embedding_in(self, features: Any) -> Tensor:
+        width = self.embedder.out_features  # type: ignore[union-attr]
+        if isinstance(features, Tensor):
+            return features[:, -width:]
+        return features.values[features.ends[1:, None] + torch.arange(-width, 0, device=features.ends.device)]
+
+    def interface(self) -> Interface:
+        if self.embedder:
+            raise InputError(
+                "A TfidfEncoder with a sentence encoder cannot be exported. Use Predictor or `predict`, or "
+                "train with --model.encoder.sentence_encoder null."
+            )
+        blocks = [
+            {
+                "name": name,
+                "weight": weight / self._length(),
+                "terms": list(self._vocabularies[name]),
+                "idf": self._blocks[name]["idf"],
+            }
+            for name, weight in self._term_weights().items()
+        ]
+        settings = {"ngram_sizes": self.ngram_sizes, "opening_length": self.opening_length}
+        return Interface(
+            {"features": torch.zeros(2, self.out_features)},
+            {"word_pattern": WORD_PATTERN, **settings, "blocks": blocks},
+        )
+
+    def _term_weights(self) -> dict[str, float]:
+        names = ("words", "pairs", "characters", "opening")
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+    def _length(self) -> float:
+        return float(np.linalg.norm([*self._term_weights().values(), self.sentence if self.embedder else 0]))
+
+    def _count(
+        self, corpus: Corpus, block: str, vocabulary: dict[str, int] | None
+    ) -> tuple[sparse.csr_array, list[str]]:
+        """Texts x terms, by way of the distinct words or pairs, and the terms."""
+        if block == "pairs":
+            counts, units = corpus.pair_counts()
+        else:
+            counts = corpus.word_counts(self.opening_length if block == "opening" else None)
+            units = corpus.words
+        if block == "characters":
+            spelling, terms = count_terms((character_ngrams(u, self.ngram_sizes) for u in units), vocabulary)
+        elif vocabulary is None:
+            return counts, units
+        else:
+            spelling, terms = count_terms(zip(units), vocabulary)
+        return counts @ spelling, terms
+
+    def _store(self, inputs: Inputs, embeddings: Tensor | None) -> SparseRowStore:
+        corpus, blocks = Corpus.of(inputs), []
+        for name, weight in self._term_weights().items():
+            block = self._count(corpus, name, self._vocabularies[name])[0]
+            block.data = (1 + np.log(block.data)) * self._idf[name][block.indices]
+            lengths = np.sqrt(
+                sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape).sum(1)
+            )
+            block.data *= weight / self._length() / np.repeat(lengths, np.diff(block.indptr))
+            blocks.append(block)
+        if embeddings is not None:
+            # Every entry is stored, even a 0, so that the embedding is the end of each row.
+            block = sparse.csr_array(np.ones(embeddings.shape, dtype=np.float32))
+            block.data = (normalize(embeddings) * self.sentence / self._length()).numpy().ravel()
+            blocks.append(block)
+        return SparseRowStore(sparse.hstack(blocks, format="csr"))
+
+
+def _share_out(total: int, wanted: dict[str, int]) -> dict[str, int]:
+    """Equal shares of the total. What one block does not need goes to the others.
+
+    >>> _share_out(10, {"a": 9, "b": 2, "c": 9})
+    {'b': 2, 'a': 4, 'c': 4}
+    """
+    shares: dict[str, int] = {}
+    for name in sorted(wanted, key=wanted.__getitem__):
+        shares[name] = min(wanted[name], (total - sum(shares.values())) // (len(wanted) - len(shares)))
+    return shares

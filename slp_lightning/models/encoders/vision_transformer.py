@@ -1,0 +1,89 @@
+"""A vision transformer from the transformers library as an image encoder."""
+
+import json
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from slp_lightning.errors import InputError
+from slp_lightning.inputs import Inputs
+from slp_lightning.models.encoders.pixels import PixelEncoder, Preprocessing
+from slp_lightning.models.encoders.transformer import model_from_config
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel
+
+Pooling = Literal["cls_and_mean", "cls", "mean", "none"]
+
+
+class VisionTransformerEncoder(PixelEncoder):
+    """A pretrained vision transformer with a class token, such as DINOv2 or ViT.
+
+    Args:
+        name: A model on the Hugging Face hub, or a folder written by `save_pretrained`.
+        size: The side of the square that images are resized to.
+        pooling: The class token beside the mean of the patches, either alone, or every token, for
+            `AttentionHead`.
+        augment: Crop, flip and jitter the training images. A frozen encoder sees them plain.
+        frozen: Train only the head, on features that are computed once and cached.
+    """
+
+    def __init__(
+        self,
+        name: str = "facebook/dinov2-small",
+        size: int = 224,
+        pooling: Pooling = "cls_and_mean",
+        augment: bool = True,
+        frozen: bool = False,
+    ) -> None:
+        super().__init__()
+        self.name, self.size, self.pooling, self.augment, self.frozen = name, size, pooling, augment, frozen
+        self.gives_tokens = pooling == "none"
+
+    def setup(self, train_inputs: Inputs) -> None:
+        from transformers import AutoModel, ImageProcessingMixin
+
+        try:
+            model = AutoModel.from_pretrained(self.name, dtype=torch.float32, trust_remote_code=False)
+            published = ImageProcessingMixin.get_image_processor_dict(self.name)[0]
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Could not load the image encoder {self.name!r}: {str(error).splitlines()[0]}\n"
+                "Set --model.encoder.name to a model on the Hugging Face hub, or to a folder that holds one."
+            ) from error
+        if not hasattr(getattr(model, "embeddings", None), "cls_token"):
+            raise InputError(f"{self.name} is not a vision transformer with a class token. Try TimmEncoder.")
+        preprocessing = Preprocessing(
+            size=self.size,
+            mean=published.get("image_mean", [0.5] * 3),
+            std=published.get("image_std", [0.5] * 3),
+            interpolation=Image.Resampling(published.get("resample", 2)).name.lower(),
+        )
+        self._adopt(model, preprocessing)
+
+    def assets(self) -> dict[str, Any]:
+        return {**super().assets(), "config": self._config}
+
+    def restore(self, assets: dict[str, Any]) -> None:
+        self._adopt(model_from_config(assets["config"]), Preprocessing(**assets["preprocessing"]))
+
+    def _adopt(self, model: "PreTrainedModel", preprocessing: Preprocessing) -> None:
+        self._config = json.loads(model.config.to_json_string())
+        # DDP refuses unused parameters, and a freshly initialised pooler would change the cache key.
+        model.pooler = model.embeddings.mask_token = None  # type: ignore[union-attr]
+        self.assemble(_Pooled(model, self.pooling), preprocessing)
+
+
+class _Pooled(nn.Module):
+    def __init__(self, model: "PreTrainedModel", pooling: Pooling) -> None:
+        super().__init__()
+        self.model, self.pooling = model, pooling
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        tokens = self.model(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state
+        if self.pooling == "none":
+            return tokens
+        parts = {"cls": tokens[:, 0], "mean": tokens[:, 1:].mean(1)}
+        return torch.cat([parts[name] for name in self.pooling.split("_and_")], dim=1)

@@ -1,0 +1,107 @@
+"""Scoring every training row with a model that has not seen it."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+from lightning.pytorch.callbacks import Checkpoint, DeviceStatsMonitor, EarlyStopping, LearningRateMonitor
+from scipy import sparse
+
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.module import MultiLabelDataModule, Splits
+from slp_lightning.data.splits import stratified_split
+from slp_lightning.errors import InputError
+from slp_lightning.evaluation.scores import Scores
+from slp_lightning.inputs import FeatureTable, Inputs
+from slp_lightning.models.encoders.feature_columns import match_columns
+from slp_lightning.models.heads import DirectHead
+from slp_lightning.models.scorers import mean_probability, score_rows
+from slp_lightning.runs.parsing import RunParser
+from slp_lightning.runs.trainers import make_trainer
+from slp_lightning.tasks import MultiLabelTask
+
+log = logging.getLogger(__name__)
+
+# These need a logger, a folder or validation rows, and a fold has none.
+_ONLY_FOR_THE_MODEL = (Checkpoint, DeviceStatsMonitor, EarlyStopping, LearningRateMonitor)
+
+
+def plan_folds(splits: Splits, folds: int) -> tuple[Splits, list[np.ndarray]]:
+    """The splits with the validation rows moved into training, and the rows that each fold holds out.
+
+    With no folds, or too few rows to make two, the splits stay as they are.
+    """
+    if not folds:
+        return splits, []
+    if folds < 2:
+        raise InputError(f"--threshold_folds is {folds}. Use 2 or more, or 0 to use the validation rows.")
+    train = _joined(splits.train, splits.val) if splits.val else splits.train
+    parts = [part for part in stratified_split(train, [1 / folds] * (folds - 1), seed=0) if len(part)]
+    if len(parts) < 2 or any(train.targets[part].nnz == train.targets.nnz for part in parts):
+        log.warning("There are too few labelled rows or groups for --threshold_folds, which is not used.")
+        return splits, []
+    return replace(splits, train=train, val=None), parts
+
+
+def out_of_fold_logits(parser: RunParser, splits: Splits, parts: list[np.ndarray], seed: int) -> np.ndarray:
+    """Training rows x labels. The folds write nothing: a resumed run fits them again, to the same result."""
+    rows = splits.train
+    logits = np.empty(rows.targets.shape, dtype=np.float32)
+    for fold, held_out in enumerate(parts):
+        log.info("Fitting fold %d of %d, for the thresholds.", fold + 1, len(parts))
+        torch.manual_seed(seed)
+        data: MultiLabelDataModule = parser.make("data")
+        data.splits = Splits(rows.take(np.setdiff1d(np.arange(len(rows)), held_out)))
+        task: MultiLabelTask = parser.make("model")
+        trainer = make_trainer(parser, None, [])
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        callbacks[:] = [callback for callback in callbacks if not isinstance(callback, _ONLY_FOR_THE_MODEL)]
+        task.build(data)
+        if isinstance(task.scorer.head, DirectHead):
+            task.fit_directly(data.splits.train)
+        else:
+            trainer.fit(task, datamodule=data)
+        device = trainer.strategy.root_device
+        scorer = task.scorer.to(device).eval()
+        store = scorer.prepare(rows.take(held_out).inputs, cache=True)
+        logits[held_out] = score_rows(scorer, store, len(held_out), data.batch_size, device)
+    return logits
+
+
+def out_of_fold_scores(member_logits: list[np.ndarray], rows: Rows) -> Scores:
+    """The scores of one model, or of an ensemble from those of its members."""
+    logits = member_logits[0]
+    if len(member_logits) > 1:
+        logits = mean_probability([torch.from_numpy(member) for member in member_logits]).numpy()
+    return Scores(logits, rows.targets.toarray(), None if rows.unknown is None else ~rows.unknown.toarray())
+
+
+def _joined(train: Rows, val: Rows) -> Rows:
+    unknown = sparse.vstack(
+        [
+            sparse.csr_array(rows.targets.shape, dtype=bool) if rows.unknown is None else rows.unknown
+            for rows in (train, val)
+        ],
+        format="csr",
+    )
+    # Two files may both number their rows from 1.
+    val_ids = val.ids if set(train.ids).isdisjoint(val.ids) else [f"val:{id_}" for id_ in val.ids]
+    return replace(
+        train,
+        inputs=_joined_inputs(train.inputs, val.inputs),
+        ids=[*train.ids, *val_ids],
+        targets=sparse.vstack([train.targets, val.targets], format="csr"),
+        unknown=unknown if unknown.nnz else None,
+        groups=train.groups and [*train.groups, *(val.groups or (f"val:{id_}" for id_ in val.ids))],
+    )
+
+
+def _joined_inputs(train: Inputs, val: Inputs) -> Inputs:
+    if not isinstance(train, FeatureTable):
+        return [*train, *val]  # type: ignore[misc]
+    values = match_columns(val, train.names, train.categories)
+    if sparse.issparse(train.values) or sparse.issparse(values):
+        blocks = [sparse.csr_array(block) for block in (train.values, values)]
+        return replace(train, values=sparse.vstack(blocks, format="csr"))
+    return replace(train, values=np.vstack([train.values, values]))
