@@ -32,6 +32,7 @@ def load_image(source: Path | str | np.ndarray | Image.Image, min_side: int | No
     if isinstance(source, np.ndarray):
         return _to_rgb(_from_array(source))
     if isinstance(source, Image.Image):
+        MAX_IMAGE_PIXELS.check(source.width * source.height, "An image")
         return _to_rgb(ImageOps.exif_transpose(source))
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"An image must be a path, a PIL image or an array, not {type(source).__name__}.")
@@ -95,6 +96,7 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
         raise InputError(
             f"An image array must be height x width, or height x width x 1, 3 or 4, not {pixels.shape}."
         )
+    MAX_IMAGE_PIXELS.check(pixels.shape[0] * pixels.shape[1], "An image array")
     if pixels.dtype == np.uint8:
         return Image.fromarray(pixels)
     white = 65535 if pixels.dtype == np.uint16 else 255 if pixels.dtype.kind in "iu" else 1

@@ -42,6 +42,15 @@ class Limit:
 
 MAX_ROWS = Limit("rows", "SLP_MAX_ROWS", 20_000_000)
 MAX_LABELS = Limit("labels", "SLP_MAX_LABELS", 50_000)
+MAX_COLUMNS = Limit("columns", "SLP_MAX_COLUMNS", 3_000_000)
+MAX_CELLS = Limit("cells (rows times columns)", "SLP_MAX_CELLS", 1_000_000_000)
 MAX_TEXT_LENGTH = Limit("characters", "SLP_MAX_TEXT_LENGTH", 10_000_000)
 MAX_IMAGE_PIXELS = Limit("pixels", "SLP_MAX_IMAGE_PIXELS", 250_000_000)
-MAX_UNPACKED_BYTES = Limit("bytes when unpacked", "SLP_MAX_UNPACKED_BYTES", 4_000_000_000)
+MAX_UNPACKED_BYTES = Limit("bytes of content", "SLP_MAX_UNPACKED_BYTES", 4_000_000_000)
+
+
+def check_table_size(num_rows: int, num_columns: int, where: object) -> None:
+    """Refuse a dense table that is too long, too wide, or too large as a whole."""
+    MAX_ROWS.check(num_rows, where)
+    MAX_COLUMNS.check(num_columns, where)
+    MAX_CELLS.check(num_rows * num_columns, where)

@@ -1,50 +1,30 @@
 """`inspect`: what a labelled file holds, and how it would be read."""
 
 import argparse
+import gc
 import json
-import logging
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from math import ceil
-from typing import NoReturn
 
-from slp_lightning.data.formats import ReadOptions, read_rows
+from slp_lightning.cli.reading_options import FileCommandParser, read_named_file
 from slp_lightning.data.summary import Summary, summarise
-from slp_lightning.errors import InputError, did_you_mean, some_of
+from slp_lightning.errors import InputError, some_of
 
-_READING_HELP = {
-    "text_columns": "the columns that hold the text, separated by commas; several are joined",
-    "image_column": "the column that holds image paths",
-    "feature_columns": "the columns of a feature table (default: all with no other role)",
-    "label_columns": "one column of label names, or a yes/no column for each: a,b,c or tag_* or first..last",
-    "label_separator": "what stands between the labels in a cell: a character, 'space' or 'none'",
-    "id_column": "the column that names each row",
-    "group_column": "the column whose equal values stay in one split",
-    "image_root": "the folder that image paths are relative to (default: the file's own)",
-    "label_aliases": "a YAML, JSON or CSV file that maps labels to the names they are merged into",
-    "delimiter": "what stands between the cells of a CSV file",
-    "encoding": "the encoding of a file that is not Unicode (default: Windows-1252)",
-    "sheet": "the sheet of a workbook",
-}
 _SHOWN_LABELS = 40
 _BAR_WIDTH = 30
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. `inspect --help` lists the options.")
 
 
 def run(args: list[str]) -> None:
     """Print the summary of the file that the arguments name."""
     settings = _parse(args)
-    options = ReadOptions(**{item.name: getattr(settings, item.name) for item in fields(ReadOptions)})
-    with _options_without_prefix():
-        rows = read_rows(settings.path, options, kind=settings.kind)
-    summary = summarise(rows, settings.head_min_rows, settings.medium_min_rows)
+    # Reading makes many objects and no cycles, so looking for cycles would waste a quarter of the time.
+    gc.disable()
+    try:
+        summary = summarise(read_named_file(settings), settings.head_min_rows, settings.medium_min_rows)
+    finally:
+        gc.enable()
     if settings.json:
         print(json.dumps(asdict(summary), indent=2))
         return
@@ -54,10 +34,7 @@ def run(args: list[str]) -> None:
 
 
 def _parse(args: list[str]) -> argparse.Namespace:
-    parser = _Parser(
-        prog="slp-lightning inspect", description="Show what a labelled file holds.", allow_abbrev=False
-    )
-    parser.add_argument("path", help="a table, a VOC folder, or a COCO, ARFF, LIBSVM or .mat file")
+    parser = FileCommandParser("inspect", "Show what a labelled file holds.")
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every label")
     parser.add_argument(
         "--head_min_rows", type=int, default=100, metavar="N", help="head labels (default: 100)"
@@ -65,57 +42,10 @@ def _parse(args: list[str]) -> argparse.Namespace:
     parser.add_argument(
         "--medium_min_rows", type=int, default=20, metavar="N", help="medium labels (default: 20)"
     )
-    reading = parser.add_argument_group("reading (each is found from the file, unless given)")
-    reading.add_argument("--kind", choices=["text", "image", "table"], help="the kind of input")
-    reading.add_argument("--header", type=_boolean, metavar="true|false", help="whether columns have names")
-    for name, text in _READING_HELP.items():
-        reading.add_argument(
-            f"--{name}", type=_names if name.endswith("columns") else str, metavar="X", help=text
-        )
-
-    # Options copied from a `fit` command work too.
-    settings, unknown = parser.parse_known_args([re.sub(r"^--data\.", "--", arg) for arg in args])
-    if unknown:
-        known = [f"--{name}" for name in vars(settings) if name != "path"]
-        wrong = next((arg.partition("=")[0] for arg in unknown if arg.startswith("-")), unknown[0])
-        raise InputError(
-            f"inspect does not take {wrong!r}.{did_you_mean(wrong, known)} See `inspect --help`."
-        )
+    settings = parser.parse(args)
     if settings.medium_min_rows > settings.head_min_rows:
         raise InputError(f"--medium_min_rows must not exceed --head_min_rows, {settings.head_min_rows}.")
     return settings
-
-
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false", "yes", "no"):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
-    return text.lower() in ("true", "yes")
-
-
-def _names(text: str) -> list[str] | str:
-    """Column names, which `fit` also takes as a list in brackets."""
-    if not (text.startswith("[") and text.endswith("]")):
-        return text
-    return [name.strip().strip("'\"") for name in text[1:-1].split(",")]
-
-
-@contextmanager
-def _options_without_prefix() -> Iterator[None]:
-    """The readers name their options as `fit` takes them, in notes and in errors."""
-    make_record = logging.getLogRecordFactory()
-
-    def make_plain_record(*args: object, **kwargs: object) -> logging.LogRecord:
-        record = make_record(*args, **kwargs)
-        record.msg = str(record.msg).replace("--data.", "--")
-        return record
-
-    logging.setLogRecordFactory(make_plain_record)
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error).replace("--data.", "--")) from None
-    finally:
-        logging.setLogRecordFactory(make_record)
 
 
 def _report(summary: Summary, settings: argparse.Namespace) -> Iterator[str]:

@@ -1,7 +1,5 @@
-"""`longtail`."""
+"""`longtail`: cut a long-tailed training set out of a labelled file."""
 
-from argparse import ArgumentParser
-from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
@@ -10,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from slp_lightning.data.formats import ReadOptions, Rows, read_rows
+from slp_lightning.cli.reading_options import FileCommandParser, read_named_file
+from slp_lightning.data.formats import Rows
 from slp_lightning.data.long_tail import Profile, cut_long_tail, profile_counts
 from slp_lightning.data.row_files import write_rows
 from slp_lightning.errors import InputError
@@ -19,16 +18,14 @@ _LABELS_SHOWN = 30
 
 
 def run(args: list[str]) -> None:
-    given = _parser().parse_args(args)
-    if given.output.resolve() == given.file.resolve():
+    given = _parser().parse(args)
+    if given.output.resolve() == Path(given.path).expanduser().resolve():
         raise InputError(
-            f"--output is {given.file} itself, whose other rows would be lost. Give another name."
+            f"--output is {given.path} itself, whose other rows would be lost. Give another name."
         )
     if given.seed < 0:
         raise InputError(f"--seed is {given.seed}. Give 0 or more.")
-    named = {field.name: getattr(given, field.name) for field in fields(ReadOptions)}
-    named["header"] = given.header and given.header == "true"
-    rows = read_rows(given.file, ReadOptions(**named))
+    rows = read_named_file(given)
     wanted = profile_counts(
         rows.label_counts, imbalance=given.imbalance, head_rows=given.head_rows, profile=given.profile
     )
@@ -45,12 +42,9 @@ def run(args: list[str]) -> None:
     print(f"Wrote {given.output}")
 
 
-def _parser() -> ArgumentParser:
-    parser = ArgumentParser(
-        prog="slp-lightning longtail", description="Cut a long-tailed training set out of labelled data."
-    )
+def _parser() -> FileCommandParser:
+    parser = FileCommandParser("longtail", "Cut a long-tailed training set out of labelled data.")
     add = parser.add_argument
-    add("file", type=Path, help="Any file or folder that fit can train on.")
     add("--output", type=Path, required=True, help="A .csv, .tsv, .jsonl, .parquet or .arff file to write.")
     add(
         "--imbalance",
@@ -61,11 +55,6 @@ def _parser() -> ArgumentParser:
     add("--head_rows", type=int, help="The rows that the most frequent label keeps (default: all).")
     add("--profile", choices=get_args(Profile), default="exponential", help="How the counts fall with rank.")
     add("--seed", type=int, default=0, help="Which rows are drawn (default: 0).")
-    reading = parser.add_argument_group("reading the file", "As for inspect; each is found if left out.")
-    for field in fields(ReadOptions):
-        # The readers' messages name the options as fit takes them.
-        choices = ("true", "false") if field.name == "header" else None
-        reading.add_argument(f"--{field.name}", f"--data.{field.name}", choices=choices, metavar="X")
     return parser
 
 

@@ -1,5 +1,6 @@
 """Fetching public files. Each arrives whole or not at all, and once, however many processes ask for it."""
 
+import hashlib
 import logging
 import shutil
 import tarfile
@@ -11,16 +12,18 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-import pooch
 import requests
 from filelock import FileLock
 from rich.console import Console
 from rich.progress import track
 
+from slp_lightning.data.formats.text_files import open_zip
 from slp_lightning.errors import InputError
+from slp_lightning.limits import MAX_UNPACKED_BYTES
 from slp_lightning.storage import atomic_path
 
 log = logging.getLogger(__name__)
@@ -92,7 +95,7 @@ def fetch_archive(remote: Remote, inner: str, folder: Path, expected: Path, *, a
         with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
             archive, unpacked = Path(scratch, "archive"), Path(scratch, "files")
             _download(remote, archive)
-            _unpack(archive, PurePosixPath(inner), unpacked)
+            _unpack(archive, PurePosixPath(inner), unpacked, remote.url)
             last = expected.relative_to(folder)
             names = [path.relative_to(unpacked) for path in unpacked.rglob("*") if path.is_file()]
             if last not in names:
@@ -120,6 +123,9 @@ def _sole_writer(path: Path, allowed: bool, advice: str) -> Iterator[None]:
 
 
 def _download(remote: Remote, path: Path, progress_bar: bool = True) -> None:
+    # Imported late, as most runs download nothing.
+    import pooch
+
     downloader = pooch.HTTPDownloader(progressbar=progress_bar, chunk_size=1 << 16)
     for wait in (*RETRY_WAITS, None):
         try:
@@ -149,15 +155,16 @@ def _verify(path: Path, checksum: str | None) -> None:
     if checksum is None:
         return
     algorithm, _, wanted = checksum.partition(":")
-    found = pooch.file_hash(str(path), algorithm)
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, algorithm).hexdigest()
     if found != wanted:
         raise _DownloadError(f"gave a file with the {algorithm} checksum {found} instead of {wanted}")
 
 
-def _unpack(archive: Path, inner: PurePosixPath, folder: Path) -> None:
+def _unpack(archive: Path, inner: PurePosixPath, folder: Path, url: str) -> None:
     """Copy out the plain files under `inner`. Links are never made, so nothing can land outside `folder`."""
     try:
-        for name, content in _members(archive):
+        for name, content in _members(archive, url):
             member = PurePosixPath(name.replace("\\", "/"))
             if not member.is_relative_to(inner):
                 continue
@@ -171,14 +178,17 @@ def _unpack(archive: Path, inner: PurePosixPath, folder: Path) -> None:
         raise _DownloadError("what arrived is not a whole zip or tar archive") from error
 
 
-def _members(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def _members(archive: Path, url: str) -> Iterator[tuple[str, IO[bytes]]]:
+    """Each plain file, once the sizes that all of them declare are known to be within the limit."""
     if tarfile.is_tarfile(archive):
         with tarfile.open(archive) as tar:
+            for size in accumulate(member.size for member in tar):
+                MAX_UNPACKED_BYTES.check(size, url)
             for member in tar:
                 if member.isfile() and (content := tar.extractfile(member)):
                     yield member.name, content
     else:
-        with zipfile.ZipFile(archive) as zipped:
+        with open_zip(archive, url) as zipped:
             for entry in zipped.infolist():
                 if not entry.is_dir():
                     with zipped.open(entry) as content:

@@ -14,6 +14,9 @@ from slp_lightning.data.formats.rows import Rows
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.inputs import FeatureTable, Kind
 
+_MAX_PAIRINGS = 20_000_000
+_PAIRED_LABELS = 1000
+
 
 @dataclass(frozen=True)
 class LabelPair:
@@ -121,6 +124,11 @@ def summarise(
 
 def _strongest_pairs(rows: Rows, max_pairs: int) -> list[LabelPair]:
     targets, counts = rows.targets.astype(np.int64), rows.label_counts
+    if np.square(np.diff(targets.indptr), dtype=np.int64).sum() > _MAX_PAIRINGS:
+        # Rows with thousands of labels: all their pairs would not fit in memory.
+        is_frequent = np.argsort(np.argsort(-counts, kind="stable")) < _PAIRED_LABELS
+        targets = sparse.csr_array(targets * is_frequent)
+        targets.eliminate_zeros()
     together = sparse.triu(targets.T @ targets, k=1, format="coo")
     first, second, both = together.row, together.col, together.data
     either = counts[first] + counts[second] - both
@@ -138,10 +146,12 @@ def _strongest_pairs(rows: Rows, max_pairs: int) -> list[LabelPair]:
 
 def _equal(keys: Iterable[Hashable]) -> list[list[int]]:
     """The positions of each key that occurs more than once."""
-    positions = defaultdict(list)
+    first: dict[Hashable, int] = {}
+    repeats = defaultdict(list)
     for position, key in enumerate(keys):
-        positions[key].append(position)
-    return [same for same in positions.values() if len(same) > 1]
+        if (earlier := first.setdefault(key, position)) != position:
+            repeats[earlier].append(position)
+    return [[earlier, *later] for earlier, later in sorted(repeats.items())]
 
 
 def _input_keys(rows: Rows) -> Iterator[Hashable]:

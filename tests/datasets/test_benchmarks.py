@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -91,6 +93,28 @@ def test_the_quirks_of_the_text_files(copies):
 def test_the_root_defaults_to_the_environment(copies, monkeypatch):
     monkeypatch.setenv("SLP_DATA_DIR", str(copies))
     assert len(SemEval(allow_partial=True).read_splits().train) == 33
+
+
+def test_ren_cecps_does_not_expand_xml_entities(tmp_path):
+    (tmp_path / "ren_cecps").mkdir()
+    (tmp_path / "ren_cecps" / "cet_1.xml").write_text('<!DOCTYPE d [<!ENTITY e "a">]><d>&e;</d>')
+    with pytest.raises(InputError, match="entities, which are not expanded"):
+        load(RenCECps, tmp_path)
+
+
+@pytest.mark.parametrize("benchmark", [Reuters, SemEval, GoEmotions, RenCECps])
+@pytest.mark.parametrize("limit", ["ROWS", "LABELS", "TEXT_LENGTH", "UNPACKED_BYTES"])
+def test_limits_hold_for_the_text_benchmarks(copies, monkeypatch, benchmark, limit):
+    monkeypatch.setenv(f"SLP_MAX_{limit}", "3")
+    with pytest.raises(InputError, match=f"SLP_MAX_{limit}"):
+        load(benchmark, copies)
+
+
+@pytest.mark.slow
+def test_importing_the_benchmarks_leaves_out_what_few_need():
+    code = "import sys, slp_lightning.data.benchmarks; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sklearn", "pooch"} & set(modules)
 
 
 def test_ren_cecps_is_split_by_post_and_marked(copies):

@@ -117,6 +117,18 @@ def test_an_archive_cannot_write_outside_its_folder(server, tmp_path, kind):
     assert files_under(tmp_path) == ["served/archive"]
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_an_archive_that_is_too_large_is_not_unpacked(server, tmp_path, monkeypatch, kind):
+    archive, folder = serve_archive(server, kind, ["set/list.txt", "set/more"]), tmp_path / "data"
+    monkeypatch.setenv("SLP_MAX_UNPACKED_BYTES", str(2 * len(CONTENT) - 1))
+    with pytest.raises(InputError, match="SLP_MAX_UNPACKED_BYTES"):
+        fetch_archive(archive, "set", folder, folder / "list.txt")
+    assert files_under(folder) == []
+    monkeypatch.setenv("SLP_MAX_UNPACKED_BYTES", str(2 * len(CONTENT)))
+    fetch_archive(archive, "set", folder, folder / "list.txt")
+    assert files_under(folder) == ["list.txt", "more"]
+
+
 def test_links_in_an_archive_are_not_made(server, tmp_path):
     archive = serve_archive(server, "tar", ["set/link", "set/link/file", "set/list.txt"])
     fetch_archive(archive, "set", tmp_path / "data", tmp_path / "data" / "list.txt")

@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
+from slp_lightning.data.formats import read_rows, stream_inputs
 from slp_lightning.data.formats.arff import read_arff
 from slp_lightning.data.formats.feature_checks import copied_labels, warn_about_copied_labels
 from slp_lightning.data.formats.libsvm import looks_like_libsvm, read_libsvm
@@ -15,6 +16,7 @@ from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, row_numbers
 from slp_lightning.errors import InputError
 from slp_lightning.inputs import FeatureTable
+from tests.formats.files import write
 
 HEADER = """% A comment
 @RELATION 'pets: -C -2'
@@ -101,6 +103,19 @@ def test_bad_label_files(read, tmp_path, xml, message):
     (tmp_path / "pets.xml").write_text(xml)
     with pytest.raises(InputError, match=message):
         read(UNDECLARED)
+
+
+@pytest.mark.parametrize("options", [{}, {"label_columns": "cat,dog", "encoding": "cp1251"}])
+def test_a_later_arff_needs_no_label_file(tmp_path, options):
+    train, later = write(tmp_path / "a" / "pets.arff", UNDECLARED), write(tmp_path / "new.arff", UNDECLARED)
+    write(tmp_path / "a" / "pets.xml", '<labels><label name="cat"/><label name="dog"/></labels>')
+    options = ReadOptions(**options)
+    trained = read_rows(train, options)
+    rows = read_rows(later, options, like=trained.layout)
+    assert (rows.label_names, rows.label_counts.tolist()) == (["cat", "dog"], [1, 2])
+    assert rows.inputs.categories["colour"][-1] == "café"
+    (chunk,) = stream_inputs(later, options, kind="table", like=trained.layout)
+    assert chunk.inputs.names == rows.inputs.names == ["body size", "colour", "tame"]
 
 
 def test_options_settle_the_roles(read):
@@ -200,7 +215,7 @@ def test_the_libsvm_header_sets_the_sizes(read):
         ("3 5 2\n1 1:1\n", "declares 3 rows"),
         ("1 5 2\n1 7:1\n", "declares 5 features"),
         ("1 5 2\n7 1:1\n", "declares 2 labels"),
-        ("1 99999999999999999999:1\n", "SLP_MAX_FEATURES"),
+        ("1 99999999999999999999:1\n", "SLP_MAX_COLUMNS"),
         ("# nothing\n", "no rows"),
     ],
 )

@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+from defusedxml.ElementTree import fromstring
 
 from slp_lightning.data.benchmarks import (
     COCOMLT,
@@ -21,7 +22,7 @@ from slp_lightning.data.formats.feature_checks import copied_labels
 from slp_lightning.data.formats.matlab import read_mat
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, encode_labels
-from slp_lightning.data.formats.voc import parse_annotation
+from slp_lightning.data.formats.voc import object_names
 from slp_lightning.errors import InputError
 from slp_lightning.storage import data_dir
 
@@ -83,7 +84,7 @@ def test_the_voc_mlt_annotations_parse_to_their_rows():
     _, labels = published_labels("voc_mlt")
     with zipfile.ZipFile(need("mlt_splits/voc_mlt_annotations_899.zip")) as archive:
         files = {name.rpartition("/")[2][:-4]: name for name in archive.namelist() if name.endswith(".xml")}
-        parsed = {key: set(parse_annotation(archive.read(name), name)) for key, name in files.items()}
+        parsed = {key: set(object_names(fromstring(archive.read(name)), name)) for key, name in files.items()}
     assert len(parsed) == 899
     assert parsed == {key: labels[key] for key in parsed}
 

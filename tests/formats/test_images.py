@@ -8,7 +8,7 @@ from PIL import Image
 
 from slp_lightning.data.formats import read_rows, stream_inputs
 from slp_lightning.data.formats.coco import read_coco
-from slp_lightning.data.formats.voc import parse_annotation, read_voc
+from slp_lightning.data.formats.voc import read_voc
 from slp_lightning.errors import InputError
 from slp_lightning.images import check_images, load_image
 from tests.formats.files import labels_of, write
@@ -108,9 +108,25 @@ def test_voc_folder_and_list(tmp_path):
         read_voc(tmp_path, ids=["z"])
 
 
-def test_xml_entities_are_not_expanded():
+def test_xml_entities_are_not_expanded(tmp_path):
+    write(tmp_path / "Annotations" / "a.xml", f'<!DOCTYPE a [<!ENTITY x "cat">]>{annotation("&x;")}')
     with pytest.raises(InputError, match="entities"):
-        parse_annotation(f'<!DOCTYPE a [<!ENTITY x "cat">]>{annotation("&x;")}'.encode(), "a.xml")
+        read_rows(tmp_path)
+
+
+@pytest.mark.parametrize("header", ["image_name", "Id"])
+def test_names_without_a_suffix_are_found_in_a_folder_nearby(read, tmp_path, header):
+    content = f"{header},tags\ntrain_0,haze primary\ntrain_1,primary\n"
+    files = [write(tmp_path / "train-jpg" / f"train_{number}.jpg", b"") for number in range(2)]
+    write(tmp_path / "test-jpg" / "test_0.jpg", b"")
+    assert read(content).inputs == read(content, kind="image").inputs == files
+    write(tmp_path / "train-tif" / "train_0.tif", b"")
+    with pytest.raises(InputError, match=r"train-jpg.*train-tif.*--data.image_root"):
+        read(content)
+
+
+def test_image_names_are_not_text_when_the_files_are_elsewhere(read):
+    assert read("image_name,tags\ntrain_0,a\ntrain_1,b\n").kind == "image"
 
 
 def test_coco(tmp_path):

@@ -22,6 +22,7 @@ def test_counts_come_from_the_training_rows(read):
     [
         *(separator.join for separator in ("|", " | ", ",", ", ", ";", " ", "\n", "，")),
         repr,
+        lambda labels: "".join(f"<{name}>" for name in labels),
         json.dumps,
         lambda labels: repr(tuple(labels)),
         lambda labels: repr(set(labels)),
@@ -198,6 +199,16 @@ def test_a_later_file_needs_all_the_joined_columns(read):
 def test_rows_without_a_group_are_not_one_group(read):
     groups = read("text,user,tags\na,kim,x\nb,,x\nc,,x\nd,kim,x\n", group_column="user").groups
     assert groups[0] == groups[3] and len(set(groups)) == 3
+
+
+def test_only_columns_named_like_text_are_offered_for_joining(read):
+    with pytest.raises(InputError, match=r"--data\.text_columns 'title,abstract'"):
+        read("authors,title,abstract,tags\nA. One and B. Two,On sets,We count all sets,math\n")
+
+
+def test_among_features_a_column_of_lists_holds_the_labels(read):
+    rows = read("age,bmi,smoker,diagnoses\n50,21.5,yes,copd|asthma\n61,30.1,no,copd\n33,25.2,no,\n")
+    assert (rows.inputs.names, rows.label_names) == (["age", "bmi", "smoker"], ["asthma", "copd"])
 
 
 def test_a_quoted_delimiter_in_every_row(read):

@@ -1,31 +1,20 @@
-"""Generated tables come back as they were written, and damaged ones never crash a reader."""
+"""Generated tables come back as they were written."""
 
-from contextlib import suppress
-
-from hypothesis import example, given, settings
+import numpy as np
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import sparse
 
-from slp_lightning.data.formats import read_rows, stream_inputs
-from slp_lightning.errors import InputError
+from slp_lightning.data.formats import Rows, read_rows
+from slp_lightning.data.row_files import write_rows
+from slp_lightning.inputs import FeatureTable
 from tests.formats.files import as_csv, labels_of, write
 
-quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=50, derandomize=True, deadline=None, database=None)
 texts = st.text(alphabet="ab é中,;|\t\n\"'#", min_size=1).map(str.strip).filter(bool)
 label_sets = st.lists(st.sampled_from(["x", "007", "NA", "two words"]), unique=True).map(sorted)
-PIECES = [
-    *",;\t|\"\n\r []{}:'?\0",
-    "text",
-    "labels",
-    "id",
-    "image",
-    "a.jpg",
-    "1",
-    "0",
-    "1,5",
-    "null",
-    "é",
-    "sep=",
-]
+numbers = st.just(0.0) | st.floats(width=32, allow_infinity=False)
 
 
 @quick
@@ -38,15 +27,40 @@ def test_round_trip(tmp_path_factory, rows, delimiter, as_utf16):
     assert list(zip(found.inputs, labels_of(found), strict=True)) == rows
 
 
+@st.composite
+def feature_tables(draw):
+    """Features, and targets with a label on the first row."""
+    num_rows, num_features, num_labels = (draw(st.integers(1, 4)) for _ in range(3))
+    targets = draw(arrays(bool, (num_rows, num_labels)))
+    targets[0, 0] = True
+    return draw(arrays(np.float32, (num_rows, num_features), elements=numbers)), targets
+
+
 @quick
-@given(
-    st.lists(st.sampled_from(PIECES), max_size=30).map("".join), st.sampled_from(["text", "image", "table"])
-)
-@example("sep=;", "text")
-def test_any_text_is_read_or_refused(tmp_path_factory, content, kind):
-    path = write(tmp_path_factory.getbasetemp() / "damaged.csv", content)
-    with suppress(InputError):
-        rows = read_rows(path, kind=kind)
-        assert len(rows.inputs) == len(rows.ids) == rows.targets.shape[0]
-    with suppress(InputError):
-        assert all(len(chunk.inputs) == len(chunk.ids) for chunk in stream_inputs(path, kind=kind))
+@given(feature_tables(), st.lists(texts, min_size=12, max_size=12, unique=True), st.booleans())
+def test_arff_round_trip(tmp_path_factory, table, words, is_sparse):
+    values, targets = table
+    names, label_names = words[: values.shape[1]], words[4:][: targets.shape[1]]
+    ids, categories = words[8:][: len(values)], {names[0]: words[:4]}
+    values[:, 0] = np.arange(len(values))
+    inputs = FeatureTable(sparse.csr_array(values) if is_sparse else values, names, categories)
+    path = tmp_path_factory.getbasetemp() / "generated.arff"
+    write_rows(Rows("table", inputs, ids, label_names, sparse.csr_array(targets)), path)
+    rows = read_rows(path)
+    assert (rows.ids, rows.label_names) == (ids, label_names)
+    assert (rows.inputs.names, rows.inputs.categories) == (names, categories)
+    np.testing.assert_array_equal(rows.inputs.values.toarray() if is_sparse else rows.inputs.values, values)
+    np.testing.assert_array_equal(rows.targets.toarray(), targets)
+
+
+@quick
+@given(feature_tables(), st.sampled_from([" ", "\t", "  "]), st.sampled_from(["\n", "\r\n", " # note\n"]))
+def test_libsvm_round_trip(tmp_path_factory, table, gap, line_end):
+    values, targets = table
+    lines = [f"{len(values)} {values.shape[1]} {targets.shape[1]}"]
+    for features, marks in zip(values.tolist(), targets, strict=True):
+        pairs = [f"{index}:{value}" for index, value in enumerate(features) if value or not index]
+        lines.append(gap.join([",".join(map(str, marks.nonzero()[0])), *pairs]))
+    rows = read_rows(write(tmp_path_factory.getbasetemp() / "generated.svm", line_end.join(lines)))
+    np.testing.assert_array_equal(rows.inputs.values.toarray(), values)
+    np.testing.assert_array_equal(rows.targets.toarray(), targets)

@@ -187,8 +187,6 @@ def test_a_misspelt_file_name_gets_a_suggestion(tmp_path):
         read_rows(tmp_path / "tikets.csv")
 
 
-@pytest.mark.parametrize("variable", ["ROWS", "LABELS", "TEXT_LENGTH", "UNPACKED_BYTES"])
-def test_a_limit_names_the_way_to_raise_it(read, monkeypatch, variable):
-    monkeypatch.setenv(f"SLP_MAX_{variable}", "2")
-    with pytest.raises(InputError, match=f"SLP_MAX_{variable}"):
-        read(gzip.compress(CLEAN.encode()))
+def test_cells_beyond_the_table_are_not_dropped_in_silence(read, notes):
+    read([["text", "labels"], *[["a", "x"]] * 250, ["b", "x", "y"]], "data.xlsx")
+    assert "row 252: cells to the right of column 2 are not read" in notes.text

@@ -11,11 +11,12 @@ from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 from slp_lightning.data.formats.xlsx import Workbook
 from slp_lightning.errors import InputError
 from tests.formats.files import tickets, write
+from tests.formats.fuzzing import WORKBOOK, zipped
 
 
 def cells_of(file):
     with zipfile.ZipFile(file) as archive:
-        book = Workbook(archive, io.BytesIO())
+        book = Workbook(archive, "a.xlsx", io.BytesIO())
         return list(book.rows(book.sheets[0]))
 
 
@@ -61,10 +62,26 @@ def test_shared_texts_runs_formulas_and_prefixes(tmp_path):
     assert cells_of(rewritten(tmp_path / "a.xlsx", parts)) == [(1, ["東京", None, "two runs\r", 2])]
 
 
-@pytest.mark.parametrize(
-    "change", [lambda xml: '<!DOCTYPE a [<!ENTITY b "c">]>' + xml, lambda xml: xml[:-200]]
-)
-def test_entities_and_cut_sheets_are_refused(read, tmp_path, change):
-    content = rewritten(tmp_path / "a.xlsx", {"xl/worksheets/sheet1.xml": change}).getvalue()
+def test_a_cut_sheet_is_refused(read, tmp_path):
+    content = rewritten(tmp_path / "a.xlsx", {"xl/worksheets/sheet1.xml": lambda xml: xml[:-200]}).getvalue()
     with pytest.raises(InputError, match="not a readable xlsx"):
         read(content, "b.xlsx")
+
+
+@pytest.mark.parametrize("part", WORKBOOK)
+@pytest.mark.parametrize("padding", [0, 200_000])
+def test_xml_entities_are_not_expanded_in_any_part(read, part, padding):
+    assert len(read(zipped(WORKBOOK), "a.xlsx")) == 2
+    prologue = " " * padding + '<!DOCTYPE a [<!ENTITY b "c">]>'
+    with pytest.raises(InputError, match=r"(?i)entities"):
+        read(zipped(WORKBOOK | {part: prologue + WORKBOOK[part]}), "a.xlsx")
+
+
+def test_rows_that_straddle_the_blocks_of_a_long_sheet(tmp_path):
+    grid = [[number, "é" * (number % 97 + 1)] for number in range(1500)]
+    assert cells_of(write(tmp_path / "a.xlsx", grid)) == list(enumerate(grid, 1))
+
+
+def test_a_negative_index_is_no_shared_text(read):
+    with pytest.raises(InputError, match="no shared text -2"):
+        read(zipped(WORKBOOK | {"sheet.xml": WORKBOOK["sheet.xml"].replace(">2<", ">-2<")}), "a.xlsx")

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slp_lightning.data.formats.rows import Rows, encode_labels
+from slp_lightning.data.formats.text_files import check_content_size
 from slp_lightning.data.module import MultiLabelDataModule
 from slp_lightning.errors import InputError
+from slp_lightning.limits import MAX_LABELS, MAX_ROWS, MAX_TEXT_LENGTH
 from slp_lightning.storage import data_dir
 
 log = logging.getLogger(__name__)
@@ -54,13 +56,17 @@ class Benchmark(MultiLabelDataModule):
 
 
 def text_rows(
+    source: Path,
     ids: Sequence[str],
     texts: Sequence[str],
     labels_by_row: Sequence[Sequence[str]],
     label_names: Sequence[str] | None = None,
 ) -> Rows:
-    """Rows of text from three parallel lists."""
+    """Rows of text from three parallel lists, which were read from `source`."""
+    MAX_ROWS.check(len(ids), source)
+    MAX_TEXT_LENGTH.check(max(map(len, texts), default=0), f"A text in {source}")
     names, targets = encode_labels(labels_by_row, label_names)
+    MAX_LABELS.check(len(names), source)
     return Rows(kind="text", inputs=list(texts), ids=list(ids), label_names=names, targets=targets)
 
 
@@ -74,6 +80,7 @@ def named_groups(groups: Mapping[str, Sequence[str]], label_names: Sequence[str]
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines of a UTF-8 file that are not blank, each with its number."""
+    check_content_size(path)
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:

@@ -61,4 +61,4 @@ def _read(path: Path, label_names: list[str]) -> Rows:
             ) from None
         ids.append(comment_id.strip())
         texts.append(text)
-    return text_rows(ids, texts, labels_by_row, label_names)
+    return text_rows(path, ids, texts, labels_by_row, label_names)

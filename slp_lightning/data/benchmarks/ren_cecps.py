@@ -4,12 +4,10 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
-
-from defusedxml import ElementTree
 
 from slp_lightning.data.benchmarks.base import Benchmark, named_groups, text_rows
 from slp_lightning.data.formats.rows import Rows
+from slp_lightning.data.formats.xml_files import read_xml
 from slp_lightning.data.module import Splits
 from slp_lightning.data.splits import stratified_split
 from slp_lightning.errors import InputError
@@ -57,7 +55,7 @@ class RenCECps(Benchmark):
         if len(kept) < len(sentences):
             log.info("Left out %d sentences of Ren-CECps that have no text.", len(sentences) - len(kept))
         ids, texts, labels_by_row = zip(*kept, strict=True)
-        rows = text_rows(ids, texts, labels_by_row, LABELS)
+        rows = text_rows(folder, ids, texts, labels_by_row, LABELS)
         rows = replace(rows, groups=[name.rpartition("/")[0] for name in ids])
         train, val, test = map(rows.take, stratified_split(rows, [0.1, 0.1], self.split_seed))
         return Splits(train, val, test, [*caveats, OWN_SPLIT])
@@ -68,11 +66,7 @@ class RenCECps(Benchmark):
 
 def _sentences(path: Path) -> Iterator[tuple[str, str, list[str]]]:
     """Each sentence's id, its text, and the emotions whose intensity is above 0."""
-    try:
-        post = ElementTree.fromstring(path.read_bytes())
-    except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{path} cannot be read as XML: {error}. Replace it with the original.") from None
-    for number, sentence in enumerate(post.iter("sentence"), start=1):
+    for number, sentence in enumerate(read_xml(path).iter("sentence"), start=1):
         try:
             labels = [name for name in LABELS if float(sentence.findtext(name.capitalize(), "")) > 0]
         except ValueError:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from sklearn.model_selection import train_test_split
 
 from slp_lightning.data.benchmarks.base import Benchmark, text_rows
 from slp_lightning.data.downloads import Remote, fetch
 from slp_lightning.data.formats.rows import Rows
+from slp_lightning.data.formats.text_files import open_zip
 from slp_lightning.data.module import Splits
 from slp_lightning.errors import InputError
 
@@ -38,6 +38,9 @@ class Reuters(Benchmark):
         fetch(ARCHIVE, self.path("reuters", "reuters.zip"), allowed=self.download)
 
     def read_splits(self) -> Splits:
+        # Imported late, as scikit-learn takes a second and other data sets do without it.
+        from sklearn.model_selection import train_test_split
+
         path = self.path("reuters", "reuters.zip")
         rows = _read_archive(path)
         in_test = np.array([name.startswith("test/") for name in rows.ids], dtype=bool)
@@ -56,7 +59,7 @@ class Reuters(Benchmark):
 def _read_archive(path: Path) -> Rows:
     """Every document, in the order of `cats.txt`, whose lines are a file name and its labels."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open_zip(path, path) as archive:
             index = archive.read("reuters/cats.txt").decode("latin-1")
             entries = [line.split() for line in index.splitlines() if line.strip()]
             texts = [archive.read(f"reuters/{entry[0]}").decode("latin-1") for entry in entries]
@@ -65,4 +68,4 @@ def _read_archive(path: Path) -> Rows:
             f"{path} is not NLTK's reuters.zip: {error}. Delete it to have it downloaded again."
         ) from error
     texts = [" ".join(text.replace("&lt;", "<").split()) for text in texts]
-    return text_rows([entry[0] for entry in entries], texts, [entry[1:] for entry in entries])
+    return text_rows(path, [entry[0] for entry in entries], texts, [entry[1:] for entry in entries])

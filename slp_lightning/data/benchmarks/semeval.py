@@ -63,4 +63,4 @@ def _read(path: Path) -> Rows:
         ids.append(cells[0])
         texts.append(cells[1])
         labels_by_row.append([name for name, flag in zip(names, flags, strict=True) if flag == "1"])
-    return text_rows(ids, texts, labels_by_row, LABELS)
+    return text_rows(path, ids, texts, labels_by_row, LABELS)

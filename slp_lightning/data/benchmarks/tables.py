@@ -10,7 +10,6 @@ from scipy import sparse
 from slp_lightning.data.benchmarks.base import Benchmark
 from slp_lightning.data.benchmarks.table_sets import TABLE_SETS, Source, TableName, remote
 from slp_lightning.data.downloads import fetch
-from slp_lightning.data.folds import cross_validation
 from slp_lightning.data.formats.arff import read_arff
 from slp_lightning.data.formats.feature_checks import warn_about_copied_labels
 from slp_lightning.data.formats.matlab import read_mat
@@ -45,6 +44,9 @@ class TableBenchmark(Benchmark):
                 fetch(remote(file), self.path(file), allowed=self.download)
 
     def read_splits(self) -> Splits:
+        # Imported late, as it brings in scikit-learn.
+        from slp_lightning.data.folds import cross_validation
+
         source, published = self._source(), TABLE_SETS[self.name]
         paths = [self.path(part) for part in source.parts]
         options = ReadOptions(label_columns=source.label_columns)

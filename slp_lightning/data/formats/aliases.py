@@ -10,7 +10,7 @@ from scipy import sparse
 
 from slp_lightning.data.formats.names import clean_name, loose_name
 from slp_lightning.data.formats.rows import Rows, indicator_matrix
-from slp_lightning.data.formats.text_files import format_suffix, open_text
+from slp_lightning.data.formats.text_files import check_content_size, format_suffix, open_text
 from slp_lightning.errors import InputError
 
 _FIRST_HEADERS = ("alias", "from", "old", "oldname", "oldlabel", "source", "synonym", "variant", "original")
@@ -22,6 +22,7 @@ def read_aliases(path: Path | str) -> dict[str, str]:
     The file is YAML or JSON (`alias: name`, or `name: [alias, ...]`), or a CSV or TSV of alias and name.
     """
     path = Path(path).expanduser()
+    check_content_size(path)
     with open_text(path) as file:
         text = file.read()
     is_mapping = format_suffix(path) in (".yaml", ".yml", ".json")
@@ -69,12 +70,7 @@ def _mapping_pairs(path: Path, text: str) -> Iterator[tuple[str, str]]:
         for alias, name in pairs:
             if not isinstance(alias, yaml.ScalarNode) or not isinstance(name, yaml.ScalarNode):
                 raise shape
-            yield _joined_surrogates(alias.value), _joined_surrogates(name.value)
-
-
-def _joined_surrogates(name: str) -> str:
-    # JSON escapes an emoji as two halves, which YAML leaves apart.
-    return name.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+            yield alias.value, name.value
 
 
 def _table_pairs(path: Path, text: str) -> Iterator[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,23 +11,21 @@ from scipy import sparse
 
 from slp_lightning.data.formats.arff_labels import declared_labels
 from slp_lightning.data.formats.arff_syntax import Attribute, content_lines, read_data, read_header
-from slp_lightning.data.formats.columns import select_column, select_columns
+from slp_lightning.data.formats.columns import find_column, select_column, select_columns
 from slp_lightning.data.formats.feature_checks import first_infinite
 from slp_lightning.data.formats.names import loose_name
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, row_numbers
 from slp_lightning.data.formats.table import Table
-from slp_lightning.data.formats.text_files import open_text
+from slp_lightning.data.formats.text_files import bounded_lines, count_rows, find_encoding, open_text
+from slp_lightning.data.formats.yes_no import Mark, read_mark
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.inputs import FeatureTable
 from slp_lightning.limits import MAX_LABELS
 
 log = logging.getLogger(__name__)
 
-_YES_OR_NO = {
-    **dict.fromkeys(("1", "+1", "1.0", "true", "t", "yes", "y"), 1.0),
-    **dict.fromkeys(("0", "-1", "0.0", "-1.0", "false", "f", "no", "n"), 0.0),
-}
+_YES_OR_NO: dict[Mark | None, float] = {Mark.YES: 1.0, Mark.NO: 0.0, Mark.MINUS_ONE: 0.0}
 
 
 @dataclass
@@ -38,9 +37,12 @@ class _Parsed:
     values: np.ndarray | sparse.csr_array
     line_numbers: Sequence[int]
 
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.attributes)}
+
     def block(self, names: Sequence[str]) -> np.ndarray | sparse.csr_array:
-        position = {name: column for column, name in enumerate(self.attributes)}
-        return self.values[:, [position[name] for name in names]]
+        return self.values[:, [self._positions[name] for name in names]]
 
     def column(self, name: str) -> np.ndarray:
         block = self.block([name])
@@ -54,22 +56,27 @@ class _Parsed:
         return f"{self.path}, line {self.line_numbers[row]:,}"
 
 
-def read_arff(path: Path | str, options: ReadOptions, *, need_labels: bool = True) -> Rows:
+def read_arff(
+    path: Path | str, options: ReadOptions, trained_labels: Sequence[str] = (), *, need_labels: bool = True
+) -> Rows:
     """Read a dense or sparse ARFF file, which may be compressed.
 
     The labels are `options.label_columns`, or else those of MEKA's `-C n` in `@relation`, or else those of
-    Mulan's XML file. A label given as `?` is unknown.
+    Mulan's XML file, or else those of training. A label given as `?` is unknown.
 
     Args:
+        trained_labels: The labels of the training file, if this is a later one.
         need_labels: If false, the labels are skipped, and may be absent.
     """
     path = Path(path)
-    with open_text(path, options.encoding) as file:
-        lines = content_lines(file)
+    encoding = find_encoding(path, options.encoding)
+    min_rows = count_rows(path, encoding)
+    with open_text(path, encoding) as file:
+        lines = content_lines(bounded_lines(path, file))
         relation, header = read_header(lines, path)
         attributes = {attribute.name: attribute for attribute in header}
         columns = Table(path, "arff", list(attributes), iter(()))
-        labels = _label_columns(columns, relation, options, need_labels)
+        labels = _label_columns(columns, relation, options, trained_labels, need_labels)
         id_column = _key_column(columns, options.id_column, "--data.id_column", need_labels)
         id_column = id_column or _usual_id(attributes)
         group_column = _key_column(columns, options.group_column, "--data.group_column", need_labels)
@@ -77,7 +84,7 @@ def read_arff(path: Path | str, options: ReadOptions, *, need_labels: bool = Tru
         for name in keys:
             attributes[name].make_text()
         features = _feature_columns(columns, attributes, options, taken={*labels, *keys})
-        table = _Parsed(path, attributes, *read_data(lines, header, path))
+        table = _Parsed(path, attributes, *read_data(lines, header, path, min_rows))
 
     labels = labels if need_labels else []
     targets, unknown = _labels(table, labels)
@@ -89,11 +96,13 @@ def read_arff(path: Path | str, options: ReadOptions, *, need_labels: bool = Tru
         targets=targets,
         unknown=unknown if unknown.nnz else None,
         groups=table.texts(group_column) if group_column else None,
-        layout={"format": "arff", "label_columns": labels, "id_column": id_column},
+        layout={"format": "arff", "label_columns": labels, "yes_no": True, "id_column": id_column},
     )
 
 
-def _label_columns(columns: Table, relation: str, options: ReadOptions, need_labels: bool) -> list[str]:
+def _label_columns(
+    columns: Table, relation: str, options: ReadOptions, trained: Sequence[str], need_labels: bool
+) -> list[str]:
     labels: list[str] = []
     try:
         if options.label_columns:
@@ -103,6 +112,11 @@ def _label_columns(columns: Table, relation: str, options: ReadOptions, need_lab
     except InputError:
         if need_labels:
             raise
+    if not labels:
+        found = {name: find_column(columns, name) for name in trained}
+        labels = list(dict.fromkeys(filter(None, found.values())))
+        if labels and need_labels and (missing := [name for name in trained if not found[name]]):
+            log.warning(f"{columns.path} has no attribute {some_of(missing)}, so no row has that label.")
     if need_labels and not labels:
         raise InputError(
             f"{columns.path} does not say which attributes are labels. Put Mulan's XML file beside it, add "
@@ -143,7 +157,7 @@ def _feature_columns(
         )
     if strings:
         log.warning("%s: string and date attributes are left out: %s.", columns.path, some_of(strings))
-    return [name for name in names if name not in strings]
+    return [name for name in names if attributes[name].type != "text"]
 
 
 def _features(table: _Parsed, names: list[str]) -> FeatureTable:
@@ -170,8 +184,8 @@ def _labels(table: _Parsed, labels: list[str]) -> tuple[sparse.csr_array, sparse
         stored = slice(codes.indptr[column], codes.indptr[column + 1])
         rows, cells = codes.indices[stored], codes.data[stored]
         # Code 0 is not stored, and need not mean no: the header may say {1,0}.
-        if attribute.codes and _YES_OR_NO.get(next(iter(attribute.codes)).lower()) != 0:
-            rows, cells = np.arange(num_rows), table.column(name)
+        if attribute.codes and _YES_OR_NO.get(read_mark(next(iter(attribute.codes)))) != 0:
+            rows, cells = np.arange(num_rows), codes[:, [column]].toarray()[:, 0]
         missing = np.isnan(cells)
         unknown.append(rows[missing])
         rows, cells = rows[~missing], cells[~missing]
@@ -183,7 +197,7 @@ def _is_positive(table: _Parsed, attribute: Attribute, rows: np.ndarray, cells: 
     distinct, positions = np.unique(cells, return_inverse=True)
     values = list(attribute.codes)
     texts = [f"{cell:g}" if attribute.type == "numeric" else values[int(cell)] for cell in distinct]
-    answers = np.array([_YES_OR_NO.get(text.lower(), np.nan) for text in texts])[positions]
+    answers = np.array([_YES_OR_NO.get(read_mark(text), np.nan) for text in texts])[positions]
     if np.isnan(answers).any():
         first = np.isnan(answers).argmax()
         raise InputError(

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
-
-from defusedxml import DefusedXmlException, ElementTree
 
 from slp_lightning.data.formats.arff_syntax import unquote
 from slp_lightning.data.formats.names import clean_name
+from slp_lightning.data.formats.xml_files import read_xml
 from slp_lightning.errors import InputError, some_of
 
-_MEKA_COUNT = re.compile(r"(?:^|[\s:'\"])-C\s*(-?\d+)")
+_MEKA_COUNT = re.compile(r"(?:^|[\s:'\"])-C\s*(-?\d{1,18})")
 # Label files are small, so a larger XML file of another name is not worth parsing.
 _MAX_STRAY_XML_BYTES = 5_000_000
 
@@ -59,12 +57,7 @@ def _labels_if_fitting(file: Path, attributes: set[str]) -> frozenset[str] | Non
 
 def _read_xml(file: Path, attributes: set[str]) -> frozenset[str]:
     """The labels at every depth, since a hierarchy's inner nodes are labels too."""
-    try:
-        root = ElementTree.fromstring(file.read_bytes().lstrip())
-    except DefusedXmlException:
-        raise InputError(f"{file} declares XML entities, which are not expanded. Remove them.") from None
-    except (ParseError, ValueError, LookupError, OSError) as error:
-        raise InputError(f"{file} cannot be read as Mulan's list of labels: {error}.") from None
+    root = read_xml(file)
     names = [clean_name(node.get("name", "")) for node in root.iter() if re.search(r"(^|})label$", node.tag)]
     if not names:
         raise InputError(f'{file} holds no <label name="..."/>. Name the labels with --data.label_columns.')

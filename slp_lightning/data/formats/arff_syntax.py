@@ -13,8 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from slp_lightning.data.formats.names import clean_name
+from slp_lightning.data.formats.table import shorten
 from slp_lightning.errors import InputError, some_of
-from slp_lightning.limits import MAX_ROWS
+from slp_lightning.limits import MAX_CELLS, MAX_COLUMNS, MAX_ROWS, check_table_size
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ def content_lines(file: Iterator[str]) -> Lines:
 def read_header(lines: Lines, path: Path) -> tuple[str, list[Attribute]]:
     """Read up to `@data`, and return the relation's name and the attributes."""
     relation, attributes = "", dict[str, Attribute]()
+    max_columns = MAX_COLUMNS.value
     for number, line in lines:
         keyword, rest = re.split(r"\s|%|$", line, maxsplit=1)
         where = f"{path}, line {number:,}"
@@ -84,12 +86,14 @@ def read_header(lines: Lines, path: Path) -> tuple[str, list[Attribute]]:
                 attribute = _attribute(rest.strip(), where)
                 if attributes.setdefault(attribute.name, attribute) is not attribute:
                     raise InputError(f"{where}: a second attribute is named {attribute.name!r}. Rename it.")
+                if len(attributes) > max_columns:
+                    raise MAX_COLUMNS.exceeded(path)
             case "@data" if attributes:
                 return relation, list(attributes.values())
             case _:
                 raise InputError(
-                    f"{where}: expected @relation, @attribute lines and then @data, but found {line[:60]!r}. "
-                    "A comment starts with %."
+                    f"{where}: expected @relation, @attribute lines and then @data, but found "
+                    f"{shorten(line)}. A comment starts with %."
                 )
     raise InputError(f"{path} has no @data line, so it is not ARFF, or it was cut short.")
 
@@ -105,8 +109,8 @@ def _attribute(declaration: str, where: str) -> Attribute:
         if re.fullmatch(r"string|date(\s.*)?", kind, re.IGNORECASE):
             return Attribute(name, "text", {"": 0})
     raise InputError(
-        f"{where}: cannot read the attribute {declaration[:80]!r}. Give a name (in quotes, if it has spaces) "
-        "and then numeric, string, date or {a,b,...}."
+        f"{where}: cannot read the attribute {shorten(declaration, 80)}. Give a name (in quotes, if it has "
+        "spaces) and then numeric, string, date or {a,b,...}."
     )
 
 
@@ -127,9 +131,13 @@ def _cells(text: str) -> list[str]:
 
 
 def read_data(
-    lines: Lines, attributes: Sequence[Attribute], path: Path
+    lines: Lines, attributes: Sequence[Attribute], path: Path, min_rows: int
 ) -> tuple[np.ndarray | sparse.csr_array, Sequence[int]]:
-    """All rows' numbers and codes (NaN for `?`) and line numbers. It is sparse if its first row is."""
+    """All rows' numbers and codes (NaN for `?`) and line numbers. It is sparse if its first row is.
+
+    Args:
+        min_rows: How many rows the file is known to have.
+    """
     parser, width = _RowParser(attributes), len(attributes)
     values, columns, row_ends, line_numbers = array("f"), array("i"), array("q", [0]), array("q")
     is_sparse, max_rows = None, MAX_ROWS.value
@@ -137,6 +145,9 @@ def read_data(
         row_columns, row_values = parser.parse(line, f"{path}, line {number:,}")
         if is_sparse is None:
             is_sparse = row_columns is not None
+            if not is_sparse:
+                MAX_CELLS.check(min_rows * width, path)
+                max_rows = min(max_rows, MAX_CELLS.value // width)
         if is_sparse:
             columns.extend(range(width) if row_columns is None else row_columns)
         elif row_columns is not None:
@@ -146,7 +157,7 @@ def read_data(
         row_ends.append(len(values))
         line_numbers.append(number)
         if len(line_numbers) > max_rows:
-            raise MAX_ROWS.exceeded(path)
+            check_table_size(len(line_numbers), width, path)
     if not line_numbers:
         raise InputError(f"{path} has no rows after @data.")
     if parser.weighted_rows:
@@ -209,8 +220,8 @@ class _RowParser:
             match = re.fullmatch(r"(\d{1,10})\s+(.+)", entry)
             if not match or int(match[1]) >= len(self.attributes):
                 raise InputError(
-                    f"{where}: {entry[:60]!r} is not an index from 0 to {len(self.attributes) - 1}, a space "
-                    "and a value."
+                    f"{where}: {shorten(entry)} is not an index from 0 to {len(self.attributes) - 1}, a "
+                    "space and a value."
                 )
             if int(match[1]) in cells:
                 raise InputError(f"{where} gives index {match[1]} twice. Keep one.")
@@ -224,5 +235,5 @@ class _RowParser:
         except (KeyError, ValueError):
             wanted = "a number" if attribute.type == "numeric" else f"one of {some_of(attribute.codes)}"
             raise InputError(
-                f"{where}: {attribute.name!r} is {cell[:60]!r}, but must be {wanted}, or ? if it is missing."
+                f"{where}: {attribute.name!r} is {shorten(cell)}, but must be {wanted}, or ? if missing."
             ) from None

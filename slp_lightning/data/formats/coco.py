@@ -1,16 +1,17 @@
 """COCO annotation files: the categories of an image's objects are its labels."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from slp_lightning.data.formats.image_files import is_file
+from slp_lightning.data.formats.json_tables import load_json
 from slp_lightning.data.formats.names import clean_name
 from slp_lightning.data.formats.rows import Rows, indicator_matrix
 from slp_lightning.data.formats.table import cell_text
-from slp_lightning.data.formats.text_files import open_text
+from slp_lightning.data.formats.text_files import find_encoding
 from slp_lightning.errors import InputError, some_of
+from slp_lightning.limits import MAX_LABELS, MAX_ROWS
 
 
 def is_coco(document: object) -> bool:
@@ -43,11 +44,7 @@ def read_coco(
         skip_empty_boxes: Whether to ignore objects with no area, or a side under one pixel.
     """
     path = Path(path)
-    with open_text(path) as file:
-        try:
-            document = json.load(file)
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    document = load_json(path, find_encoding(path), keep_spelling=False)
     return coco_rows(document, path, image_root, ids, skip_empty_boxes)
 
 
@@ -64,6 +61,7 @@ def coco_rows(
     if not is_coco(document):
         raise InputError(f"{path} is not a COCO file: it needs 'images', 'annotations' and 'categories'.")
     images = _entries(document, "images", ("id", "file_name"), path)
+    MAX_ROWS.check(len(images), path)
     files = {cell_text(image["id"]): str(image["file_name"]).replace("\\", "/") for image in images}
     if len(files) < len(images):
         raise InputError(f"{path} gives the same id to several images, so their annotations are ambiguous.")
@@ -96,6 +94,7 @@ def _labels(
 ) -> tuple[list[str], dict[str, set[int]]]:
     """The label names, and the positions of each image's labels."""
     categories = _entries(document, "categories", ("id", "name"), path)
+    MAX_LABELS.check(len(categories), path)
     name_of = {cell_text(category["id"]): clean_name(str(category["name"])) for category in categories}
     if len(name_of) < len(categories):
         raise InputError(f"{path} gives the same id to several categories.")

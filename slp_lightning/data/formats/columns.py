@@ -18,10 +18,9 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
 
 def find_column(table: Table, name: str) -> str | None:
     """The column with this name, or else the only one that differs from it in case or spacing alone."""
-    if (name := clean_name(name)) in table.columns:
-        return name
-    matches = [column for column in table.columns if loose_name(column) == loose_name(name)]
-    return matches[0] if len(matches) == 1 else None
+    name = clean_name(name)
+    matches = table.columns_by_loose_name.get(loose_name(name), [])
+    return name if name in matches else matches[0] if len(matches) == 1 else None
 
 
 def select_columns(table: Table, setting: Sequence[str] | str, option: str) -> list[str]:
@@ -45,7 +44,7 @@ def select_column(table: Table, setting: str, option: str) -> str:
 def _expand(table: Table, item: str, option: str) -> list[str]:
     if column := find_column(table, item):
         return [column]
-    if item.isdecimal() and 1 <= int(item) <= len(table.columns):
+    if re.fullmatch(r"\d{1,9}", item) and 1 <= int(item) <= len(table.columns):
         return [table.columns[int(item) - 1]]
     first, dots, last = (part.strip() for part in item.partition(".."))
     if dots and first and last:

@@ -13,7 +13,7 @@ from typing import TextIO
 from slp_lightning.data.formats.header import HEAD_ROWS, Expectation, table_from_grid
 from slp_lightning.data.formats.names import character, loose_name
 from slp_lightning.data.formats.table import Record, Table, shorten
-from slp_lightning.data.formats.text_files import format_suffix, open_text
+from slp_lightning.data.formats.text_files import bounded_lines, format_suffix, open_text
 from slp_lightning.errors import InputError
 from slp_lightning.limits import MAX_TEXT_LENGTH
 
@@ -37,7 +37,7 @@ def open_delimited(
     """Open delimited text. Unless given, the delimiter is found among the usual ones and that of training."""
     csv.field_size_limit(min(MAX_TEXT_LENGTH.value, 2**31 - 1))
     with open_text(path, encoding) as file:
-        head = list(islice((line for line in _lines(path, file) if line.strip()), HEAD_ROWS))
+        head = list(islice((line for line in bounded_lines(path, file) if line.strip()), HEAD_ROWS))
     if head and head[0].startswith("```"):
         raise InputError(f"{path}, line 1 is a Markdown code fence. Remove it, and the one at the end.")
     hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
@@ -56,24 +56,16 @@ def open_delimited(
     # Many TSV files have no quoting at all, so a quote in them may be just a quote.
     one_row_a_line = delimiter == "\t" and _lines_are_rows(path, encoding, delimiter, head)
     with open_text(path, encoding) as file:
-        lines = _lines(path, file)
+        lines = bounded_lines(path, file)
         grid = _split_lines(lines, delimiter) if one_row_a_line else _parse_quoted(path, lines, delimiter)
         if hint:
             next(grid)
         yield table_from_grid(path, "csv", grid, expected, delimiter)
 
 
-def _lines(path: Path, file: TextIO) -> Iterator[str]:
-    limit = MAX_TEXT_LENGTH.value
-    for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), 1):
-        if len(line) > limit:
-            raise MAX_TEXT_LENGTH.exceeded(f"{path}, line {number}")
-        yield line
-
-
 def _plain_lines(path: Path, file: TextIO) -> Iterator[Record]:
     rows, last = 0, 0
-    for number, line in enumerate(_lines(path, file), 1):
+    for number, line in enumerate(bounded_lines(path, file), 1):
         if line.strip():
             rows, last = rows + 1, number
             yield number, [line.strip()]
@@ -142,7 +134,7 @@ def _lines_are_rows(path: Path, encoding: str, delimiter: str, head: list[str]) 
     usual = Counter(line.count(delimiter) for line in head).most_common(1)[0][0] if head else 0
     started = False
     with open_text(path, encoding) as file:
-        for line in _lines(path, file):
+        for line in bounded_lines(path, file):
             if line.count(delimiter) == usual:
                 started = True
             elif line.strip() and (started or line.count('"') % 2 or line.count(delimiter) > usual):

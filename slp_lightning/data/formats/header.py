@@ -12,6 +12,7 @@ from slp_lightning.data.formats.image_files import has_image_suffix
 from slp_lightning.data.formats.names import clean_name, is_role_name, loose_name
 from slp_lightning.data.formats.table import Record, Table, cell_text, shorten
 from slp_lightning.errors import InputError
+from slp_lightning.limits import MAX_COLUMNS
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ def table_from_grid(
     head = list(islice(grid, HEAD_ROWS))
     if not head:
         raise InputError(f"{path} is empty.")
+    MAX_COLUMNS.check(max(len(cells) for _, cells in head), path)
     rows = [[cell_text(cell) for cell in cells] for _, cells in head]
     top = _first_table_row(rows, expected)
     if expected.header is None:
@@ -82,7 +84,7 @@ def table_from_grid(
         records = _without_repeats(path, records, head[top][1])
     if delimiter is not None:
         records = _of_right_length(path, records, names, usual, delimiter)
-    return Table(path, format, columns, _fitted(records, len(columns)), unnamed, delimiter=delimiter)
+    return Table(path, format, columns, _fitted(path, records, len(columns)), unnamed, delimiter=delimiter)
 
 
 def name_columns(names: Sequence[str]) -> tuple[list[str], frozenset[str]]:
@@ -220,6 +222,14 @@ def _of_right_length(
         )
 
 
-def _fitted(records: Iterator[Record], width: int) -> Iterator[Record]:
-    for number, cells in records:
-        yield number, cells if len(cells) == width else [*cells[:width], *[None] * (width - len(cells))]
+def _fitted(path: Path, records: Iterator[Record], width: int) -> Iterator[Record]:
+    warned = False
+    for record in records:
+        number, cells = record
+        if len(cells) == width:
+            yield record
+            continue
+        if not warned and any(map(cell_text, cells[width:])):
+            warned = True
+            log.warning(f"{path}, row {number}: cells to the right of column {width} are not read.")
+        yield number, [*cells[:width], *[None] * (width - len(cells))]

@@ -1,6 +1,8 @@
 """Finding image files, without opening them."""
 
 import os
+from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
 IMAGE_SUFFIXES = (
@@ -9,6 +11,7 @@ IMAGE_SUFFIXES = (
     # Pillow cannot read these, but they are photos: better refused by name than passed over.
     ".heic", ".heif",
 )  # fmt: skip
+_MAX_FOLDERS = 100
 
 
 def has_image_suffix(name: str) -> bool:
@@ -33,6 +36,17 @@ def find_images(folder: Path, recursive: bool = True) -> list[Path]:
         folders[:] = sorted(name for name in folders if recursive and name[0] != "." and name != "__MACOSX")
         found.extend(Path(parent, name) for name in files if name[0] != "." and has_image_suffix(name))
     return sorted(found)
+
+
+def folders_holding(parent: Path, cells: Sequence[str]) -> list[Path]:
+    """The folders in `parent` that have an image for one of the first few of these cells."""
+    folders = sorted(islice(parent.glob("[!.]*/"), _MAX_FOLDERS))
+    return [folder for folder in folders if any(names_an_image(folder, cell) for cell in cells[:5])]
+
+
+def names_an_image(root: Path, cell: str) -> bool:
+    path = image_path(root, cell)
+    return has_image_suffix(path.name) and is_file(path)
 
 
 def image_path(root: Path, cell: str) -> Path:

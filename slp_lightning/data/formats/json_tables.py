@@ -2,19 +2,25 @@
 
 import json
 import logging
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from slp_lightning.data.formats.header import name_columns
 from slp_lightning.data.formats.image_files import has_image_suffix
 from slp_lightning.data.formats.names import LABEL_NAMES, clean_name, loose_name
 from slp_lightning.data.formats.table import Table
-from slp_lightning.data.formats.text_files import open_text
+from slp_lightning.data.formats.text_files import bounded_lines, check_content_size, format_suffix, open_text
 from slp_lightning.errors import InputError, some_of
+from slp_lightning.limits import MAX_ROWS, MAX_TEXT_LENGTH, check_table_size
 
 log = logging.getLogger(__name__)
+
+_Record: TypeAlias = tuple[int, dict[str, Any]]
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
 
 
 def _exact_float(text: str) -> float | str:
@@ -28,8 +34,11 @@ _DECODER = json.JSONDecoder(parse_float=_exact_float, strict=False)
 def is_json_lines(path: Path, encoding: str) -> bool:
     """Whether a value ends with the first line, and more follow."""
     with open_text(path, encoding) as file:
-        lines = (line for line in file if line.strip())
+        lines = filter(str.strip, iter(partial(file.readline, MAX_TEXT_LENGTH.value + 1), ""))
         first, second = next(lines, ""), next(lines, None)
+    if len(first) > MAX_TEXT_LENGTH.value:
+        # A whole document may stand on one line, but a row may not be that long.
+        return format_suffix(path) in (".jsonl", ".ndjson")
     if second is None:
         return False
     try:
@@ -40,37 +49,46 @@ def is_json_lines(path: Path, encoding: str) -> bool:
     return True
 
 
-def load_json(path: Path, encoding: str) -> Any:
-    """Parse a whole file."""
+def load_json(path: Path, encoding: str, keep_spelling: bool = True) -> Any:
+    """Parse a whole file. With `keep_spelling`, a number such as 1.10 stays text."""
+    check_content_size(path)
     with open_text(path, encoding) as file:
         text = file.read()
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    return _parse(text, path)
+    return _parse(text, path, decoder=_DECODER if keep_spelling else json.JSONDecoder())
 
 
-def json_lines_table(path: Path, encoding: str) -> Table:
-    """One row a line."""
+def json_lines_table(path: Path, encoding: str, streamed: bool) -> Table:
+    """One row a line. A `streamed` file is parsed twice, so that it need not be held."""
 
-    def values() -> Iterator[tuple[int, Any]]:
+    def records() -> Iterator[_Record]:
         with open_text(path, encoding) as file:
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(bounded_lines(path, file), 1):
                 # Files that were joined may have a byte-order mark in the middle.
                 if line := line.strip().lstrip("\ufeff"):
-                    yield number, _parse(line, path, number)
+                    yield number, _record(_parse(line, path, number), path, "line", number)
 
-    return _table(path, "jsonl", values, "line")
+    if streamed:
+        return _table(path, "jsonl", "line", records(), records())
+    held = list(records())
+    return _table(path, "jsonl", "line", held, held)
 
 
 def json_table(path: Path, document: Any, single_record: bool = False) -> Table:
     """A list of records, perhaps wrapped in an object, or one of the shapes that pandas writes."""
-    records = [document] if single_record and isinstance(document, dict) else _records(path, document)
-    return _table(path, "json", lambda: enumerate(records, 1), "record")
+    values = [document] if single_record and isinstance(document, dict) else _records(path, document)
+    MAX_ROWS.check(len(values), path)
+    records = [(number, _record(value, path, "record", number)) for number, value in enumerate(values, 1)]
+    return _table(path, "json", "record", records, records)
 
 
-def _parse(text: str, path: Path, line: int | None = None) -> Any:
+def _parse(text: str, path: Path, line: int | None = None, decoder: json.JSONDecoder = _DECODER) -> Any:
+    if "\\ud" in text or "\\uD" in text:
+        # Half an emoji, as is left when a text is cut short, could be neither tokenized nor saved.
+        text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
     try:
-        return _DECODER.decode(text)
+        return decoder.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {line or error.lineno}, character {error.colno}: not valid JSON ({error.msg}). "
@@ -104,6 +122,7 @@ def _records(path: Path, document: Any) -> list[Any]:
     if all(isinstance(value, dict) for value in values):
         if all(key.isdigit() for key in values[0]):
             keys = dict.fromkeys(key for column in values for key in column)
+            check_table_size(len(keys), len(document), path)
             return [{name: column.get(key) for name, column in document.items()} for key in keys]
         return [{"id": key, **record} for key, record in document.items()]
     return [document]
@@ -114,41 +133,46 @@ def _is_list_of_objects(key: str, value: Any) -> bool:
     return is_list and loose_name(key) not in LABEL_NAMES
 
 
-def flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested fields as `outer.inner`. An object of labels stays one cell."""
     if dict not in map(type, record.values()) and not prefix:
         return record
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict) and loose_name(key) not in LABEL_NAMES and prefix.count(".") < 3:
-            flat.update(flatten(value, f"{prefix}{key}."))
+            flat.update(_flatten(value, f"{prefix}{key}."))
         else:
             flat[prefix + key] = value
     return flat
 
 
-def _table(path: Path, format: str, values: Callable[[], Iterator[tuple[int, Any]]], unit: str) -> Table:
-    def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, value in values():
-            if not isinstance(value, dict | str):
-                raise InputError(f'{path}, {unit} {number} is not an object, such as {{"text": "..."}}.')
-            yield number, flatten(value) if isinstance(value, dict) else {"text": value}
+def _record(value: Any, path: Path, unit: str, number: int) -> dict[str, Any]:
+    if isinstance(value, dict):
+        return _flatten(value)
+    if isinstance(value, str):
+        return {"text": value}
+    raise InputError(f'{path}, {unit} {number} is not an object, such as {{"text": "..."}}.')
 
-    # A pass of its own, as any record may bring a new key.
+
+def _table(
+    path: Path, format: str, unit: str, survey: Iterable[_Record], records: Iterable[_Record]
+) -> Table:
+    """The records are given twice, as any of them may bring a new key."""
     shapes: Counter[tuple[str, ...]] = Counter()
     first_of_shape: dict[tuple[str, ...], int] = {}
-    for number, record in records():
+    for number, record in survey:
         shapes[shape := tuple(record)] += 1
         first_of_shape.setdefault(shape, number)
     keys = list(dict.fromkeys(key for shape in shapes for key in shape))
     if not keys:
         raise InputError(f"{path} has no rows.")
     if lacking := [shape for shape in shapes if len(shape) < len(keys)]:
+        present = set(lacking[0])
         log.warning(
             f"{path}, {unit} {first_of_shape[lacking[0]]} has no "
-            f"{some_of(key for key in keys if key not in lacking[0])}. A missing key is read as empty "
+            f"{some_of(key for key in keys if key not in present)}. A missing key is read as empty "
             f"({sum(shapes[shape] for shape in lacking):,} of {shapes.total():,} rows lack one)."
         )
     columns, unnamed = name_columns([clean_name(key) for key in keys])
-    rows = ((number, list(map(record.get, keys))) for number, record in records())
-    return Table(path, format, columns, rows, unnamed, unit)
+    rows = ((number, list(map(record.get, keys))) for number, record in records)
+    return Table(path, format, columns, rows, unnamed, unit, min_rows=shapes.total())

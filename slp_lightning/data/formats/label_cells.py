@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 # As Python, JSON, NumPy (no commas) and R write them.
 _QUOTED_LIST = re.compile(rf"c?[\[({{]\s*(?:(?:np\.str_\({_STRING}\)|u?{_STRING})[\s,;]*)*+[\])}}]|set\(\)")
+# As Stack Exchange writes them.
+_TAG_LIST = re.compile(r"(?:<[^<>]+>)+")
 _LIST_START = re.compile(r"""\[\s*['"{\[]|\{\s*['"]""")
 
 
@@ -42,7 +44,7 @@ def read_label_cells(
     for column in columns:
         counts = block.counts(column)
         cell_of = dict(zip(block.texts(column), block.cells(column), strict=True))
-        bracketed = all(text[0] + text[-1] in ("[]", "{}", "()") for text in counts)
+        bracketed = all(text[0] + text[-1] in ("[]", "{}", "()", "<>") for text in counts)
         for text, count in counts.items():
             try:
                 labels = _as_list(cell_of[text], text, bracketed)
@@ -74,6 +76,8 @@ def read_label_cells(
     warn_if_wrong(delimited, separator, where)
 
     lists.update((text, split_labels(text, separator)) for text in delimited)
+    if len(columns) == 1:
+        return list(map(lists.__getitem__, block.texts(columns[0]))), separator
     cells_by_row = zip(*map(block.texts, columns), strict=True)
     return [[name for text in texts for name in lists[text]] for texts in cells_by_row], separator
 
@@ -88,6 +92,8 @@ def _as_list(cell: Any, text: str, bracketed: bool) -> list[str] | None:
         return _as_list([_unquote(item) for item in re.findall(_STRING, text)], text, False)
     if _LIST_START.match(text):
         return _as_list(_literal(text), text, False)
+    if _TAG_LIST.fullmatch(text) and bracketed:
+        return split_labels(text[1:-1], "><")
     # Brackets around bare names make a list only if every cell has them: "[draft]" may be a label.
     if bracketed or re.fullmatch(r"\[[\d\s,]+\]", text):
         inner = text[1:-1]

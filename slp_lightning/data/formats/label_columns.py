@@ -67,12 +67,13 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
     block, path = roles.block, roles.block.table.path
     free = roles.free_columns()
     flags = [column for column in free if looks_yes_no(block, column)]
+    flag_set = set(flags)
     named = [column for column in free if _has_label_word(column) and _could_hold_names(block, column)]
     exact = [column for column in named if loose_name(column) in ("labels", "label")]
     if len(exact) == 1 and (exact[0] not in flags or len(flags) == 1 or loose_name(exact[0]) == "labels"):
         return exact
-    named = [column for column in named if column not in flags or len(flags) == 1]
-    several = [column for column in free if column not in flags and _holds_several(block, column)]
+    named = [column for column in named if column not in flag_set or len(flags) == 1]
+    several = [column for column in free if column not in flag_set and _holds_several(block, column)]
 
     if len(named) > 1 and _are_numbered(named) and len(flags) < 2:
         return named
@@ -81,10 +82,10 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
     if len(named) == 1 and (len(flags) < 2 or named[0] in several or loose_name(named[0]) == "tags"):
         return named
     if flags and not named and kind == "table" and not roles.layout.feature_names:
-        return _flags_among_features(roles, flags)
+        return _flags_among_features(roles, flags, several)
     if len(flags) > 1 and not named and not several:
         among = free[free.index(flags[0]) : free.index(flags[-1])]
-        if odd := [column for column in among if column not in flags]:
+        if odd := [column for column in among if column not in flag_set]:
             log.warning(f"{path}: {some_of(odd)} lies among the labels, but is not yes/no, and is left out.")
         return flags
     if not named and len(flags) + len(several) == 1:
@@ -102,10 +103,13 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
     raise _no_labels(block, free)
 
 
-def _flags_among_features(roles: Roles, flags: list[str]) -> list[str]:
+def _flags_among_features(roles: Roles, flags: list[str], several: list[str]) -> list[str]:
     # Not `category_a` or `class_first`, which are as likely to be the one-hot columns of a feature.
     if named := [column for column in flags if _SURELY_A_LABEL.fullmatch(" ".join(name_words(column)))]:
         return named
+    # A feature is one value, so a column of lists can only be the labels.
+    if len(several) == 1:
+        return several
     raise InputError(
         f"{roles.block.table.path}: the yes/no columns {some_of(flags)} could be labels or features. Name "
         f"the labels; if they all are, with {_OPTION} {_as_setting(roles.block, flags)!r}."
@@ -149,7 +153,7 @@ def _are_numbered(columns: list[str]) -> bool:
 def _holds_several(block: Block, column: str) -> bool:
     """Whether cells list several short names, which come back in other combinations."""
     texts = set(sample(block, column))
-    if texts and all(text[0] == "[" and text[-1] == "]" for text in texts):
+    if texts and all(text[0] + text[-1] in ("[]", "<>") for text in texts):
         return not any(re.search(r"\d\.\d", text) for text in texts)
     lists = [{part.strip() for part in re.split(r"[|;,]", text)} - {""} for text in texts]
     names = set().union(*lists)

@@ -11,14 +11,14 @@ from scipy import sparse
 from slp_lightning.data.formats.names import clean_name
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, encode_labels, row_numbers
-from slp_lightning.data.formats.text_files import open_text
+from slp_lightning.data.formats.table import shorten
+from slp_lightning.data.formats.text_files import bounded_lines, count_rows, find_encoding, open_text
 from slp_lightning.errors import InputError
 from slp_lightning.inputs import FeatureTable
-from slp_lightning.limits import MAX_LABELS, MAX_ROWS, Limit
+from slp_lightning.limits import MAX_COLUMNS, MAX_LABELS, MAX_ROWS
 
-MAX_FEATURES = Limit("features", "SLP_MAX_FEATURES", 10_000_000)
-
-_HEADER = re.compile(r"(\d+)\s+(\d+)\s+(\d+)")
+_HEADER = re.compile(r"(\d{1,30})\s+(\d{1,30})\s+(\d{1,30})", re.ASCII)
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,17}")
 _LABELS = r"(?:[^\s,:]+(?:\s*,\s*[^\s,:]+)*,?)?"
 _FEATURE = r"\d+:[-+]?(?:\d+(?:\.\d*)?|\.\d+|nan)(?:e[-+]?\d+)?"
 _ROW = re.compile(rf"{_LABELS}(?:(?:^|\s+)(?:{_FEATURE}|qid:\d+))*", re.IGNORECASE)
@@ -54,19 +54,19 @@ def read_libsvm(
         need_labels: If false, the labels are skipped, and may be absent.
     """
     path = Path(path)
-    with open_text(path, options.encoding) as file:
-        header, labels_by_row, values = _parse(file, path)
+    encoding = find_encoding(path, options.encoding)
+    count_rows(path, encoding)
+    with open_text(path, encoding) as file:
+        header, labels_by_row, values = _parse(bounded_lines(path, file), path)
 
     counts_from_zero = bool((values.indices == 0).any())
     label_names = sorted({name for labels in labels_by_row for name in labels}, key=_numeric_order)
     if header:
         rows, features, labels = header
-        MAX_FEATURES.check(features, path)
-        MAX_LABELS.check(labels, path)
         counts_from_zero |= values.shape[1] <= features
         _check_header(path, "rows", rows, len(labels_by_row), exact=True)
         _check_header(path, "features", features, values.shape[1] - (not counts_from_zero))
-        if all(name.isdecimal() for name in label_names):
+        if all(map(_NUMBER.fullmatch, label_names)):
             first = int(str(labels) in label_names and "0" not in label_names)
             _check_header(path, "labels", labels, int(label_names[-1]) + 1 - first if label_names else 0)
             label_names = [str(number) for number in range(first, first + labels)]
@@ -93,7 +93,7 @@ def _parse(lines: Iterable[str], path: Path) -> tuple[list[int], list[list[str]]
     header: list[int] = []
     labels_by_row: list[list[str]] = []
     values, indices, row_ends = array("f"), array("q"), array("q", [0])
-    max_rows, max_index = MAX_ROWS.value, MAX_FEATURES.value
+    max_rows, max_index = MAX_ROWS.value, MAX_COLUMNS.value
     for number, line in enumerate(lines, start=1):
         where = f"{path}, line {number:,}"
         # scikit-learn writes a row with no label and no feature as one space.
@@ -101,12 +101,14 @@ def _parse(lines: Iterable[str], path: Path) -> tuple[list[int], list[list[str]]
             continue
         if not header and not labels_by_row and (match := _HEADER.fullmatch(content)):
             header = [int(count) for count in match.groups()]
+            for limit, declared in zip((MAX_ROWS, MAX_COLUMNS, MAX_LABELS), header, strict=True):
+                limit.check(declared, f"{path}, by its first line,")
             continue
         start = first.start() if (first := _FIRST_FEATURE.search(content)) else len(content)
         labels_by_row.append(_labels(content[:start], where))
         features = _features(content[start:], where)
         if features and max(features) > max_index:
-            raise MAX_FEATURES.exceeded(where)
+            raise MAX_COLUMNS.exceeded(where)
         indices.extend(features)
         values.extend(features.values())
         row_ends.append(len(values))
@@ -122,11 +124,11 @@ def _labels(text: str, where: str) -> list[str]:
     names = [name for cell in text.split(",") if (name := clean_name(cell))]
     if any(re.search(r"[\s:]", name) for name in names):
         raise InputError(
-            f"{where}: cannot read the labels {text.strip()[:60]!r}. Separate labels by commas, and put a "
+            f"{where}: cannot read the labels {shorten(text.strip())}. Separate labels by commas, and put a "
             "space before the features, as in '2,7 1:0.5 40:1'."
         )
     # +1, 01 and 1.0 are all the label 1.
-    return [re.sub(r"^\+?0*(\d+)(\.0*)?$", r"\1", name) for name in names]
+    return [re.sub(r"^\+?0*([1-9][0-9]*+|0)(\.0*)?$", r"\1", name) for name in names]
 
 
 def _features(text: str, where: str) -> dict[int, float]:
@@ -141,8 +143,8 @@ def _features(text: str, where: str) -> dict[int, float]:
             index, value = -1, 0.0
         if index < 0 or abs(value) > _LARGEST:
             raise InputError(
-                f"{where}: {entry[:60]!r} is not a feature. Write an index, a colon and a finite number with "
-                "a decimal point, as in 40:0.5, and separate features by spaces."
+                f"{where}: {shorten(entry)} is not a feature. Write an index, a colon and a finite number "
+                "with a decimal point, as in 40:0.5, and separate features by spaces."
             )
         if index in features:
             raise InputError(f"{where} gives feature {index} twice. Keep one, or split the line in two.")
@@ -151,7 +153,7 @@ def _features(text: str, where: str) -> dict[int, float]:
 
 
 def _numeric_order(name: str) -> tuple[float, str]:
-    return (int(name) if name.isdecimal() else np.inf), name
+    return (int(name) if _NUMBER.fullmatch(name) else np.inf), name
 
 
 def _check_header(path: Path, what: str, declared: int, found: int, exact: bool = False) -> None:

@@ -1,28 +1,34 @@
 """MATLAB files that hold a feature matrix and a label matrix."""
 
-import io
 import logging
+import math
+import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.io import loadmat
-from scipy.io.matlab import MatReadError
+from scipy.io import loadmat, whosmat
+from scipy.io.matlab import MatReadError, matfile_version
 
 from slp_lightning.data.formats.feature_checks import first_infinite
-from slp_lightning.data.formats.names import loose_name
+from slp_lightning.data.formats.names import loose_name, word_set
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, row_numbers
-from slp_lightning.data.formats.text_files import open_bytes
+from slp_lightning.data.formats.text_files import open_seekable
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.inputs import FeatureTable
-from slp_lightning.limits import MAX_LABELS, MAX_ROWS
+from slp_lightning.limits import MAX_CELLS, MAX_COLUMNS, MAX_LABELS, MAX_ROWS, MAX_UNPACKED_BYTES
 
 log = logging.getLogger(__name__)
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
+Shapes: TypeAlias = dict[str, tuple[int, int]]
+_NUMERIC_KINDS = word_set("double single logical sparse int8 int16 int32 int64 uint8 uint16 uint32 uint64")
+_COMPRESSED = 15
 _FEATURE_NAMES = ("data", "x", "features")
 _LABEL_NAMES = ("target", "targets", "y", "labels", "label")
 
@@ -37,22 +43,27 @@ def read_mat(path: Path | str, options: ReadOptions, *, need_labels: bool = True
         need_labels: If false, the labels are skipped, and may be absent.
     """
     path = Path(path)
-    matrices = _load(path)
-    feature_keys = _find(matrices, options.feature_columns, _FEATURE_NAMES)
-    label_keys = _find(matrices, options.label_columns, _LABEL_NAMES)
-    if not feature_keys and not need_labels and len(matrices) == 1:
-        feature_keys = list(matrices)
-    has_labels = len(label_keys) == len(feature_keys)
-    if not feature_keys or (need_labels and not has_labels):
-        shapes = [f"{key} {matrix.shape[0]}x{matrix.shape[1]}" for key, matrix in matrices.items()]
-        raise InputError(
-            f"{path}: cannot tell features from labels among its matrices ({some_of(shapes) or 'none'}). "
-            "Call them X and Y, or name them with --data.feature_columns and --data.label_columns."
-        )
-    features, labels = [matrices[key] for key in feature_keys], []
-    if has_labels:
-        pairs = [_rows_first(matrices, *keys, path) for keys in zip(feature_keys, label_keys, strict=True)]
-        features, labels = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    with open_seekable(path) as file, _refusing_damage(path):
+        MAX_UNPACKED_BYTES.check(_unpacked_size(file), path)
+        listed = [(key, shape, kind) for key, shape, kind in whosmat(file) if kind in _NUMERIC_KINDS]
+        shapes = {key: shape for key, shape, _ in listed if len(shape) == 2 and min(shape) > 0}
+        # A logical matrix may be sparse. If it is dense, its bytes have been counted.
+        dense = {key for key, _, kind in listed if kind not in ("sparse", "logical")}
+        feature_keys, label_keys = _choose(shapes, options, need_labels, path)
+        turned = set()
+        for keys in zip(feature_keys, label_keys, strict=False):
+            turned |= _to_turn(shapes, *keys, path)
+        label_keys = label_keys if need_labels else []
+        for keys, limit in ((feature_keys, MAX_COLUMNS), (label_keys, MAX_LABELS)):
+            sizes = {key: shapes[key][::-1] if key in turned else shapes[key] for key in keys}
+            MAX_ROWS.check(sum(rows for rows, _ in sizes.values()), path)
+            limit.check(max((columns for _, columns in sizes.values()), default=0), path)
+            MAX_CELLS.check(sum(math.prod(shapes[key]) for key in keys if key in dense), path)
+        variables = loadmat(file, variable_names=[*feature_keys, *label_keys])
+    features, labels = (
+        [_matrix(variables[key], key in turned, f"{path}: {key}") for key in keys]
+        for keys in (feature_keys, label_keys)
+    )
     if len(features) > 1:
         log.info("%s: the rows of %s are pooled.", path, " and ".join(feature_keys))
 
@@ -65,29 +76,58 @@ def read_mat(path: Path | str, options: ReadOptions, *, need_labels: bool = True
     return Rows("table", table, row_numbers(len(table)), names, targets, unknown, layout={"format": "mat"})
 
 
-def _load(path: Path) -> dict[str, Matrix]:
-    """The file's numeric matrices, by name."""
-    with open_bytes(path) as file:
-        content = io.BytesIO(file.read())
+@contextmanager
+def _refusing_damage(path: Path) -> Iterator[None]:
     try:
-        variables: dict[str, Any] = loadmat(content)
+        yield
+    except InputError:
+        raise
     except NotImplementedError:
         raise InputError(f"{path} is in MATLAB's 7.3 format. Save it again with save(..., '-v7').") from None
-    except (MatReadError, ValueError, TypeError, IndexError, OSError, zlib.error) as error:
+    except (MatReadError, ValueError, TypeError, LookupError, OSError, zlib.error, struct.error) as error:
         raise InputError(f"{path} is not a whole MATLAB file ({error}). Copy or save it again.") from None
-    return {
-        key: sparse.csr_array(value) if sparse.issparse(value) else value
-        for key, value in variables.items()
-        if not key.startswith("__") and value.ndim == 2 and value.dtype.kind in "biuf" and min(value.shape)
-    }
 
 
-def _find(matrices: dict[str, Matrix], given: list[str] | str | None, usual: tuple[str, ...]) -> list[str]:
+def _unpacked_size(file: BinaryIO) -> int:
+    """The bytes that the variables declare. Each may be compressed, with its size first."""
+    total = 0
+    if matfile_version(file)[0] == 1:
+        tag = struct.Struct("<II" if file.read(128).endswith(b"IM") else ">II")
+        while len(start := file.read(tag.size)) == tag.size:
+            kind, size = tag.unpack(start)
+            end = file.tell() + size
+            if kind == _COMPRESSED:
+                size = tag.unpack(zlib.decompressobj().decompress(file.read(1024), tag.size))[1]
+            total += size
+            file.seek(end)
+    file.seek(0)
+    return total
+
+
+def _choose(
+    shapes: Shapes, options: ReadOptions, need_labels: bool, path: Path
+) -> tuple[list[str], list[str]]:
+    """The variables of the features, and as many of labels or none."""
+    feature_keys = _find(shapes, options.feature_columns, _FEATURE_NAMES)
+    label_keys = _find(shapes, options.label_columns, _LABEL_NAMES)
+    if not feature_keys and not need_labels and len(shapes) == 1:
+        feature_keys = list(shapes)
+    has_labels = len(label_keys) == len(feature_keys)
+    if not feature_keys or (need_labels and not has_labels):
+        found = some_of(f"{key} {rows}x{columns}" for key, (rows, columns) in shapes.items())
+        raise InputError(
+            f"{path}: cannot tell features from labels among its matrices ({found or 'none'}). "
+            "Call them X and Y, or name them with --data.feature_columns and --data.label_columns."
+        )
+    return feature_keys, label_keys if has_labels else []
+
+
+def _find(shapes: Shapes, given: list[str] | str | None, usual: tuple[str, ...]) -> list[str]:
     """The variable, or the training and test variables, that play one role. Empty if there are none."""
     if given:
         keys = [key.strip() for key in (given.split(",") if isinstance(given, str) else given)]
-        return keys if set(keys) <= matrices.keys() else []
-    by_name = {loose_name(key): key for key in matrices}
+        return keys if set(keys) <= shapes.keys() else []
+    by_name = {loose_name(key): key for key in shapes}
     whole = [by_name[name] for name in usual if name in by_name]
     parts = [
         by_name[spelling]
@@ -99,19 +139,25 @@ def _find(matrices: dict[str, Matrix], given: list[str] | str | None, usual: tup
     return whole[:1] or parts
 
 
-def _rows_first(matrices: dict[str, Matrix], feature_key: str, label_key: str, path: Path) -> list[Matrix]:
-    """Both matrices, turned so that they agree on the number of rows."""
-    features, labels = matrices[feature_key], matrices[label_key]
+def _to_turn(shapes: Shapes, feature_key: str, label_key: str, path: Path) -> set[str]:
+    """Those of the two matrices that must be turned for them to agree on the number of rows."""
+    features, labels = shapes[feature_key], shapes[label_key]
     # Where both ways fit, convention decides: `target` is labels x rows.
-    label_turns = (labels.T, labels) if "target" in label_key.lower() else (labels, labels.T)
-    for turned_features in (features, features.T):
-        for turned_labels in label_turns:
-            if turned_features.shape[0] == turned_labels.shape[0]:
-                return [turned_features, turned_labels]
+    for feature_axis in (0, 1):
+        for label_axis in (1, 0) if "target" in label_key.lower() else (0, 1):
+            if features[feature_axis] == labels[label_axis]:
+                return {key for key, axis in ((feature_key, feature_axis), (label_key, label_axis)) if axis}
     raise InputError(
-        f"{path}: {feature_key} has the shape {features.shape} and {label_key} {labels.shape}, so they "
-        "do not describe the same rows."
+        f"{path}: {feature_key} has the shape {features} and {label_key} {labels}, so they do not describe "
+        "the same rows."
     )
+
+
+def _matrix(variable: Any, turn: bool, where: str) -> Matrix:
+    if variable.dtype.kind not in "biuf":
+        raise InputError(f"{where} does not hold real numbers. Save its real part.")
+    matrix = variable.T if turn else variable
+    return sparse.csr_array(matrix) if sparse.issparse(matrix) else matrix
 
 
 def _stack(parts: list[Matrix], keys: list[str], path: Path) -> Matrix:
@@ -124,7 +170,6 @@ def _stack(parts: list[Matrix], keys: list[str], path: Path) -> Matrix:
 
 
 def _feature_table(values: Matrix, path: Path) -> FeatureTable:
-    MAX_ROWS.check(values.shape[0], path)
     if place := first_infinite(values):
         raise InputError(
             f"{path}: row {place[0] + 1}, feature {place[1] + 1} is infinite or too large for a 32-bit "
@@ -137,7 +182,6 @@ def _targets(
     labels: sparse.csr_array, keys: list[str], path: Path
 ) -> tuple[sparse.csr_array, sparse.csr_array | None]:
     """The targets, and the unknown entries if there are any."""
-    MAX_LABELS.check(labels.shape[1], path)
     labels.eliminate_zeros()
     values = set(np.unique(labels.data[~np.isnan(labels.data)]).tolist())
     if labels.nnz < labels.shape[0] * labels.shape[1]:

@@ -10,6 +10,10 @@ _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\0")) | {0xA0: " "}
 
 def clean_name(name: str) -> str:
     """A name without the differences that nobody can see: outer spaces, and how an accent is stored."""
+    if name.isascii() and "\0" not in name:
+        return name.strip()
+    # Escapes write an emoji as two halves, and a half on its own cannot be printed or saved.
+    name = name.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return unicodedata.normalize("NFC", name.translate(_INVISIBLE)).strip()
 
 

@@ -12,6 +12,7 @@ from slp_lightning.data.formats.names import LABEL_NAMES, clean_name, loose_name
 from slp_lightning.data.formats.table import Record, Table
 from slp_lightning.data.formats.text_files import open_seekable
 from slp_lightning.errors import InputError
+from slp_lightning.limits import MAX_UNPACKED_BYTES
 
 _ERRORS = (pa.ArrowException, OSError, ValueError, OverflowError)
 
@@ -24,14 +25,19 @@ def open_parquet(path: Path) -> Iterator[Table]:
         return InputError(f"{path} is not a readable Parquet file ({str(error).strip()}). Export it again.")
 
     def records(source: pq.ParquetFile) -> Iterator[Record]:
-        number = 1
+        number, size = 1, 0
         try:
             # A row group at a time, or the reader keeps what it has read.
             for group in range(source.num_row_groups):
-                for batch in source.iter_batches(2048, row_groups=[group], use_threads=False):
+                for batch in source.iter_batches(512, row_groups=[group], use_threads=False):
+                    # Parquet stores a repeated value once, so the declared size can be far too small.
+                    size += batch.nbytes
+                    MAX_UNPACKED_BYTES.check(size, path)
                     columns = [_values(column) for _, column in _columns(batch)]
                     yield from enumerate(zip(*columns, strict=True), number)
                     number += batch.num_rows
+        except InputError:
+            raise
         except _ERRORS as error:
             raise damaged(error) from None
 
@@ -41,8 +47,10 @@ def open_parquet(path: Path) -> Iterator[Table]:
             names = [clean_name(name) for name, _ in _columns(source.schema_arrow.empty_table())]
         except _ERRORS as error:
             raise damaged(error) from None
+        groups = [source.metadata.row_group(group) for group in range(source.num_row_groups)]
+        MAX_UNPACKED_BYTES.check(sum(group.total_byte_size for group in groups), path)
         columns, unnamed = name_columns(names)
-        yield Table(path, "parquet", columns, records(source), unnamed)
+        yield Table(path, "parquet", columns, records(source), unnamed, min_rows=source.metadata.num_rows)
 
 
 def _columns(batch: pa.RecordBatch | pa.Table) -> Iterator[tuple[str, pa.Array]]:

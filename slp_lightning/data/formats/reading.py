@@ -12,12 +12,12 @@ from slp_lightning.data.formats.layout import Layout, given_options, new_options
 from slp_lightning.data.formats.names import lookalikes, word_set
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows
-from slp_lightning.data.formats.sources import FEATURE_FORMATS, Source, check_kind, identify, open_table
+from slp_lightning.data.formats.sources import FEATURE_FORMATS, Source, identify, open_table
 from slp_lightning.data.formats.table_rows import image_root, read_table_rows
 from slp_lightning.data.formats.voc import read_voc
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.inputs import FeatureTable, Kind
-from slp_lightning.limits import MAX_LABELS, MAX_ROWS
+from slp_lightning.limits import MAX_LABELS
 
 log = logging.getLogger(__name__)
 
@@ -48,14 +48,13 @@ def read_rows(
             "paths and labels, a VOC folder (which holds Annotations/*.xml) or a COCO JSON file."
         )
     if source.format in ("voc", "coco", *FEATURE_FORMATS):
-        rows = read_whole(source, options, kind, before)
+        rows = read_whole(source, options, before)
         log.info(f"{path}: {len(rows):,} rows, read as {source.format.upper()}.")
         if own.group_column and rows.groups is None:
             raise InputError(f"{path} has no column {own.group_column!r}, which --data.group_column names.")
     else:
         with open_table(source, own, before) as table:
             rows = read_table_rows(table, own, kind, before)
-    MAX_ROWS.check(len(rows), path)
     MAX_LABELS.check(len(rows.label_names), path)
     if not rows.targets.nnz and not like:
         raise InputError(
@@ -79,9 +78,7 @@ def read_rows(
     return rows
 
 
-def read_whole(
-    source: Source, options: ReadOptions | None, kind: Kind | None, before: Layout, need_labels: bool = True
-) -> Rows:
+def read_whole(source: Source, options: ReadOptions | None, before: Layout, need_labels: bool = True) -> Rows:
     """Read one of the formats that say themselves what their inputs and labels are."""
     path, own, options = source.path, new_options(options, before), options or ReadOptions()
     if source.format == "voc":
@@ -90,31 +87,19 @@ def read_whole(
         root = image_root(own) if own.image_root else None
         trained = before.options.get("image_root")
         return coco_rows(source.document, path, root, need_labels=need_labels, other_root=trained)
-    # Imported late, as they bring in scikit-learn or more of SciPy.
+    # Imported late, so that the usual formats do not wait for them.
     if source.format == "mat":
         from slp_lightning.data.formats.matlab import read_mat
 
         return read_mat(path, options, need_labels=need_labels)
+    options = ReadOptions(**given_options(options) | {"encoding": source.encoding})
     if source.format == "libsvm":
         from slp_lightning.data.formats.libsvm import read_libsvm
 
         return read_libsvm(path, options, len(before.feature_names) or None, need_labels=need_labels)
-    rows = _read_arff(source, options, before, need_labels)
-    check_kind(source, rows.kind, kind)
-    return replace(rows, layout=rows.layout | {"yes_no": True})
-
-
-def _read_arff(source: Source, options: ReadOptions, before: Layout, need_labels: bool) -> Rows:
     from slp_lightning.data.formats.arff import read_arff
 
-    try:
-        return read_arff(source.path, options, need_labels=need_labels)
-    except InputError:
-        if options.label_columns or not before.yes_no:
-            raise
-    # A later file need not say again which attributes are labels.
-    as_before = ReadOptions(**given_options(options), label_columns=before.label_columns)
-    return read_arff(source.path, as_before, need_labels=need_labels)
+    return read_arff(path, options, before.label_names, need_labels=need_labels)
 
 
 def _report_aliases(path: str, aliases: dict[str, str], label_names: list[str]) -> None:

@@ -14,6 +14,7 @@ from slp_lightning.data.formats.columns import (
     select_column,
     select_columns,
 )
+from slp_lightning.data.formats.image_files import folders_holding, names_an_image
 from slp_lightning.data.formats.layout import Layout
 from slp_lightning.data.formats.names import (
     ID_NAMES,
@@ -124,6 +125,10 @@ class Roles:
             return "text"
         if any(loose_name(column) in IMAGE_NAMES for column in free):
             return "image"
+        # Names with no suffix, as in `image_name` or `image_id`. Beside other columns, they are just ids.
+        others = [column for column in free if not looks_yes_no(block, column)] or [layout.id_column or ""]
+        if len(others) == 1 and others[0] and self._names_images(others[0]):
+            return "image"
         numeric = [column for column in free if is_numeric(block, column)]
         measures = [column for column in numeric if not looks_yes_no(block, column)]
         words = [column for column in free if is_unique(block, column) and mean_words(block, column) > 0.5]
@@ -157,7 +162,8 @@ class Roles:
             candidates = exact
         elif len(named) == 1 and named[0] == max(candidates, key=lambda name: mean_words(self.block, name)):
             candidates = named
-        hint = f" (to join them: --data.text_columns {','.join(candidates)!r})" if len(candidates) > 1 else ""
+        likely = ",".join(named if len(named) > 1 else candidates)
+        hint = f" (to join several: --data.text_columns {likely!r})" if len(candidates) > 1 else ""
         layout.text_columns = [self._the_only(candidates, "text", f"--data.text_columns{hint}", before)]
 
     def choose_image(self) -> None:
@@ -173,6 +179,7 @@ class Roles:
         if len(local) > 1 and layout.id_column in local:
             local.remove(layout.id_column)
         candidates = local if len(local) == 1 else named or local or paths
+        candidates = candidates or [column for column in free if self._names_images(column)]
         before = [self.before.image_column] if self.before.image_column else []
         only = block.table.columns if len(block.table.columns) == 1 else candidates
         layout.image_column = self._the_only(only, "image paths", "--data.image_column", before)
@@ -187,6 +194,12 @@ class Roles:
             for column in table.columns
             if column not in used and (column not in table.unnamed or self.block.counts(column))
         ]
+
+    def _names_images(self, column: str) -> bool:
+        if set(name_words(column)) & IMAGE_NAMES and not is_numeric(self.block, column):
+            return is_unique(self.block, column)
+        here, cells = self.block.table.path.absolute().parent, self.block.texts(column)
+        return names_an_image(here, cells[0]) or bool(folders_holding(here, cells))
 
     def _input_candidates(self) -> list[str]:
         labels = set(map(self.remembered, self.before.label_columns))

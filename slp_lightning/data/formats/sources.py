@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,18 @@ from slp_lightning.data.formats.layout import Layout
 from slp_lightning.data.formats.names import loose_name
 from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.table import Table
-from slp_lightning.data.formats.text_files import find_encoding, format_suffix, open_bytes, open_text
+from slp_lightning.data.formats.text_files import (
+    count_rows,
+    find_encoding,
+    format_suffix,
+    open_bytes,
+    open_text,
+)
 from slp_lightning.data.formats.voc import is_voc
 from slp_lightning.data.formats.workbook import open_workbook
 from slp_lightning.errors import InputError, did_you_mean
 from slp_lightning.inputs import Kind
+from slp_lightning.limits import MAX_COLUMNS
 
 IMAGE_FORMATS = ("voc", "coco", "folder", "image")
 FEATURE_FORMATS = ("arff", "libsvm", "mat")
@@ -49,13 +56,13 @@ def identify(path: Path | str, options: ReadOptions, kind: Kind | None) -> Sourc
     """Find the format, by content where that tells, and check that it can hold this kind of input."""
     source = _identify(Path(path).expanduser(), options, kind)
     if source.format in IMAGE_FORMATS:
-        check_kind(source, "image", kind)
-    elif source.format in ("libsvm", "mat"):
-        check_kind(source, "table", kind)
+        _check_kind(source, "image", kind)
+    elif source.format in FEATURE_FORMATS:
+        _check_kind(source, "table", kind)
     return source
 
 
-def check_kind(source: Source, holds: Kind, wanted: Kind | None) -> None:
+def _check_kind(source: Source, holds: Kind, wanted: Kind | None) -> None:
     if wanted is None or wanted == holds:
         return
     if source.format == "folder":
@@ -93,15 +100,17 @@ def _identify(path: Path, options: ReadOptions, kind: Kind | None) -> Source:
         return Source(path, "xlsx")
     if start.startswith(b"PAR1\x15") or suffix == ".parquet":
         return Source(path, "parquet")
-    if suffix in (".mat", ".arff"):
-        return Source(path, suffix[1:])
+    if suffix == ".mat":
+        return Source(path, "mat")
     return _identify_text(path, suffix, find_encoding(path, options.encoding), kind)
 
 
 def _identify_text(path: Path, suffix: str, encoding: str, kind: Kind | None) -> Source:
+    if suffix == ".arff":
+        return Source(path, "arff", encoding)
     with open_text(path, encoding) as file:
         head = file.read(1 << 16)
-    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', head):
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*+(\[\s*)?\{\s*"[^"\n]*"\s*:', head):
         if is_json_lines(path, encoding):
             return Source(path, "jsonl", encoding)
         document = load_json(path, encoding)
@@ -109,41 +118,55 @@ def _identify_text(path: Path, suffix: str, encoding: str, kind: Kind | None) ->
     if re.match(r"\s*<(\?xml|!doctype|html|table)", head, re.IGNORECASE) and suffix not in (".txt", ".csv"):
         raise InputError(f"{path} is XML or HTML, not a table. Save it as xlsx or CSV, or give a VOC folder.")
     if re.match(r"(\s*%[^\n]*\n)*+\s*@relation\s", head, re.IGNORECASE):
-        return Source(path, "arff")
+        return Source(path, "arff", encoding)
     if suffix in (".svm", ".libsvm", ".svmlight"):
-        return Source(path, "libsvm")
+        return Source(path, "libsvm", encoding)
     if kind in (None, "table") and suffix not in (".csv", ".tsv") and re.search(r"\d:[-+.\d]", head):
         from slp_lightning.data.formats.libsvm import looks_like_libsvm
 
         if looks_like_libsvm(head):
-            return Source(path, "libsvm")
+            return Source(path, "libsvm", encoding)
     return Source(path, "csv", encoding)
 
 
 @contextmanager
 def open_table(
-    source: Source, options: ReadOptions, before: Layout, may_be_lines: bool = False
+    source: Source,
+    options: ReadOptions,
+    before: Layout,
+    *,
+    streamed: bool = False,
+    may_be_lines: bool = False,
 ) -> Iterator[Table]:
-    """Open a source that is a table. `may_be_lines` allows plain text with one input a line."""
-    path = source.path
+    """Open a source that is a table.
+
+    Args:
+        streamed: Whether the rows will be let go as they are read, so that there may be any number.
+        may_be_lines: Whether it may be plain text with one input a line.
+    """
+    path, counted = source.path, 0
     expected = Expectation(_expected_names(options, before), options.header, not before.header, may_be_lines)
+    if not streamed and source.format in ("csv", "jsonl"):
+        counted = count_rows(path, source.encoding, quoted=source.format == "csv")
+    opened: AbstractContextManager[Table]
     if source.format == "jsonl":
-        yield _with_distinct_columns(json_lines_table(path, source.encoding))
+        opened = nullcontext(json_lines_table(path, source.encoding, streamed))
     elif source.format == "json":
-        yield _with_distinct_columns(json_table(path, source.document, format_suffix(path) == ".jsonl"))
+        opened = nullcontext(json_table(path, source.document, format_suffix(path) == ".jsonl"))
     elif source.format == "parquet":
         # pyarrow is slow to import, so only its own files wait for it.
         from slp_lightning.data.formats.parquet import open_parquet
 
-        with open_parquet(path) as table:
-            yield _with_distinct_columns(table)
+        opened = open_parquet(path)
     elif source.format == "xlsx":
-        with open_workbook(path, options.sheet, expected, before.options.get("sheet")) as table:
-            yield _with_distinct_columns(table)
+        opened = open_workbook(path, options.sheet, expected, before.options.get("sheet"))
     else:
         unusual = before.options.get("delimiter")
-        with open_delimited(path, source.encoding, options.delimiter, expected, unusual) as table:
-            yield _with_distinct_columns(table)
+        opened = open_delimited(path, source.encoding, options.delimiter, expected, unusual)
+    with opened as table:
+        MAX_COLUMNS.check(len(table.columns), path)
+        table.min_rows = max(table.min_rows, counted)
+        yield _with_distinct_columns(table)
 
 
 def _expected_names(options: ReadOptions, before: Layout) -> frozenset[str]:
@@ -156,10 +179,12 @@ def _expected_names(options: ReadOptions, before: Layout) -> frozenset[str]:
 
 def _with_distinct_columns(table: Table) -> Table:
     """Tell columns of the same name apart. The table remembers them, so that none is used by chance."""
-    seen: Counter[str] = Counter()
+    taken, seen = set(table.columns), Counter[str]()
     for position, name in enumerate(table.columns):
         seen[name] += 1
         if seen[name] > 1:
+            while f"{name} ({seen[name]})" in taken:
+                seen[name] += 1
             table.columns[position] = f"{name} ({seen[name]})"
-            table.repeated |= {name}
+    table.repeated = frozenset(name for name, count in seen.items() if count > 1)
     return table

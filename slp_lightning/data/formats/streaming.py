@@ -19,6 +19,7 @@ from slp_lightning.data.formats.table_rows import InputReader
 from slp_lightning.data.formats.voc import list_voc_images
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.inputs import Inputs, Kind, take_inputs
+from slp_lightning.limits import MAX_CELLS
 
 log = logging.getLogger(__name__)
 
@@ -75,11 +76,13 @@ def stream_inputs(
     if source.format in (*IMAGE_FORMATS, *FEATURE_FORMATS):
         if keep_columns:
             raise InputError(f"--keep_columns needs a table with named columns, and {path} is none.")
-        yield from _read_at_once(source, options, kind, before).split(chunk_rows)
+        yield from _read_at_once(source, options, before).split(chunk_rows)
         return
-    with open_table(source, own, before, may_be_lines=kind != "table") as table:
+    with open_table(source, own, before, streamed=True, may_be_lines=kind != "table") as table:
         kept = select_columns(table, keep_columns, "--keep_columns") if keep_columns else []
-        block = table.read(max(chunk_rows, _ROWS_TO_JUDGE_BY))
+        first_rows = max(chunk_rows, _ROWS_TO_JUDGE_BY)
+        MAX_CELLS.check(min(first_rows, table.min_rows) * len(table.columns), path)
+        block = table.read(first_rows)
         if not len(block):
             raise InputError(f"{path} has no rows to predict, only the header {some_of(table.columns)}.")
         reader = InputReader(block, _without_absent_id(own, table, before), kind, before, need_labels=False)
@@ -100,7 +103,7 @@ def _without_absent_id(options: ReadOptions, table: Table, before: Layout) -> Re
     return options
 
 
-def _read_at_once(source: Source, options: ReadOptions | None, kind: Kind, before: Layout) -> Chunk:
+def _read_at_once(source: Source, options: ReadOptions | None, before: Layout) -> Chunk:
     path = source.path
     if source.format == "image":
         return Chunk([path], [path.name])
@@ -111,7 +114,7 @@ def _read_at_once(source: Source, options: ReadOptions | None, kind: Kind, befor
         ids, files = list_voc_images(path)
         chunk = Chunk(files, ids)
     else:
-        rows = read_whole(source, options, kind, before, need_labels=False)
+        rows = read_whole(source, options, before, need_labels=False)
         chunk = Chunk(rows.inputs, rows.ids)
     if not len(chunk):
         raise InputError(

@@ -2,14 +2,17 @@
 
 import datetime
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from slp_lightning.data.formats.names import loose_name
 from slp_lightning.errors import InputError
+from slp_lightning.limits import MAX_CELLS, MAX_ROWS, check_table_size
 
 # A row's number in its file, and its cells.
 Record: TypeAlias = tuple[int, Sequence[Any]]
@@ -28,6 +31,7 @@ class Table:
         unit: What the numbers of the records count, for messages.
         delimiter: What stands between the cells, in delimited text.
         repeated: The names that the file gave to more than one column.
+        min_rows: How many rows it is known to have before any is read.
     """
 
     path: Path
@@ -38,10 +42,25 @@ class Table:
     unit: str = "row"
     delimiter: str | None = None
     repeated: frozenset[str] = frozenset()
+    min_rows: int = 0
 
     @property
     def has_header(self) -> bool:
         return len(self.unnamed) < len(self.columns)
+
+    @cached_property
+    def columns_by_loose_name(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for column in self.columns:
+            found[loose_name(column)].append(column)
+        return dict(found)
+
+    def read_all(self) -> "Block":
+        """All rows, unless there are too many to hold."""
+        check_table_size(self.min_rows, len(self.columns), self.path)
+        block = self.read(min(MAX_ROWS.value, MAX_CELLS.value // max(len(self.columns), 1)) + 1)
+        check_table_size(len(block), len(self.columns), self.path)
+        return block
 
     def read(self, max_rows: int) -> "Block":
         """The next rows."""

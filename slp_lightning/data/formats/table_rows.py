@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from slp_lightning.data.formats.features import choose_features, read_features
-from slp_lightning.data.formats.image_files import image_path, is_file
+from slp_lightning.data.formats.image_files import folders_holding, image_path, is_file
 from slp_lightning.data.formats.label_cells import read_label_cells
 from slp_lightning.data.formats.label_columns import choose_labels
 from slp_lightning.data.formats.layout import Layout
@@ -18,12 +18,11 @@ from slp_lightning.data.formats.table import Block, Table, cell_text
 from slp_lightning.data.formats.yes_no import read_yes_no
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.inputs import Inputs, Kind
-from slp_lightning.limits import MAX_ROWS, MAX_TEXT_LENGTH
+from slp_lightning.limits import MAX_LABELS, MAX_TEXT_LENGTH
 
 log = logging.getLogger(__name__)
 
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计", re.IGNORECASE)
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
 class InputReader:
@@ -118,7 +117,16 @@ class InputReader:
         trained = self.roles.before.options.get("image_root")
         roots = [*([Path(trained).expanduser().absolute()] if trained else []), here, here / "images"]
         cells = block.texts(self.layout.image_column or "")[:50]
-        return max(roots, key=lambda root: sum(is_file(image_path(root, cell)) for cell in cells))
+        found = [sum(is_file(image_path(root, cell)) for cell in cells) for root in roots]
+        if any(found):
+            return roots[found.index(max(found))]
+        folders = folders_holding(here, cells)
+        if len(folders) > 1:
+            raise InputError(
+                f"{block.table.path}: its images could be those in {some_of(folders)}. Choose with "
+                "--data.image_root."
+            )
+        return (folders or roots)[0]
 
 
 def image_root(options: ReadOptions) -> Path:
@@ -130,25 +138,21 @@ def image_root(options: ReadOptions) -> Path:
 
 
 def _texts_of(block: Block, column: str) -> list[str]:
-    texts = [
+    return [
         " ".join(map(cell_text, cell)) if type(cell) is list else text.replace("\r\n", "\n")
         for cell, text in zip(block.cells(column), block.texts(column), strict=True)
     ]
-    if block.table.format.startswith("json"):
-        # A text that was cut in the middle of an emoji would stop the tokenizer.
-        return [text if text.isascii() else _HALF_CHARACTER.sub("\ufffd", text) for text in texts]
-    return texts
 
 
 def read_table_rows(table: Table, options: ReadOptions, kind: Kind | None, before: Layout) -> Rows:
     """Read a whole labelled table."""
-    block = table.read(MAX_ROWS.value + 1)
-    MAX_ROWS.check(len(block), table.path)
+    block = table.read_all()
     if not len(block):
         raise InputError(f"{table.path} has no rows below its header ({some_of(table.columns)}).")
     reader = InputReader(block, options, kind, before, need_labels=True)
     layout, unknown = reader.layout, None
     if layout.yes_no:
+        MAX_LABELS.check(len(layout.label_columns), table.path)
         targets, unknown = read_yes_no(block, layout.label_columns)
         names = _spelt_as_before(layout.label_columns, before.label_names)
     else:

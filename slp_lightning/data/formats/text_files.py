@@ -12,15 +12,19 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
+from zipfile import ZipFile
 
 from slp_lightning.errors import InputError
-from slp_lightning.limits import MAX_UNPACKED_BYTES
+from slp_lightning.limits import MAX_ROWS, MAX_TEXT_LENGTH, MAX_UNPACKED_BYTES
 
 log = logging.getLogger(__name__)
 
 _BLOCK = 1 << 20
+# More lines than a title and a header take.
+_SPARE_LINES = 200
 _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".bzip2", ".xz")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -92,6 +96,31 @@ def open_seekable(path: Path) -> Iterator[BinaryIO]:
             yield unpacked
 
 
+def open_zip(file: Path | BinaryIO, where: object) -> ZipFile:
+    """Open a zip archive, unless it is too large. No member is ever unpacked past its declared size."""
+    archive = ZipFile(file)
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES.value:
+        archive.close()
+        raise MAX_UNPACKED_BYTES.exceeded(where)
+    return archive
+
+
+def read_bytes(path: Path) -> bytes:
+    """The whole content, unpacked."""
+    check_content_size(path)
+    with open_bytes(path) as file:
+        return file.read()
+
+
+def check_content_size(path: Path) -> None:
+    """Refuse a file that is too large to be read whole, without holding any of it."""
+    with open_bytes(path) as file:
+        if file.seekable():
+            MAX_UNPACKED_BYTES.check(file.seek(0, io.SEEK_END), path)
+        while file.read(_BLOCK):
+            pass
+
+
 @contextmanager
 def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
     """Open a text file with its line ends as they are. The encoding is found, unless given."""
@@ -104,6 +133,34 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
                 f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Save it as UTF-8, "
                 "or name its encoding with --data.encoding."
             ) from None
+
+
+def bounded_lines(path: Path, file: TextIO) -> Iterator[str]:
+    """The lines of a file. One that is too long is refused before the rest of it is read."""
+    limit = MAX_TEXT_LENGTH.value
+    for number, line in enumerate(iter(partial(file.readline, limit + 1), ""), 1):
+        if len(line) > limit:
+            raise MAX_TEXT_LENGTH.exceeded(f"{path}, line {number:,}")
+        yield line
+
+
+def count_rows(path: Path, encoding: str, quoted: bool = False) -> int:
+    """Nearly the number of rows, and no more, found without parsing them. Too many are refused.
+
+    Args:
+        quoted: Whether a line break between double quotes is part of a row.
+    """
+    count, in_quotes = -_SPARE_LINES, False
+    with open_text(path, encoding) as file:
+        while block := file.read(_BLOCK):
+            if quoted:
+                parts = block.split('"')
+                block = '"'.join(parts[in_quotes::2])
+                in_quotes ^= len(parts) % 2 == 0
+            # Blank lines, comments and the declarations of ARFF are not rows.
+            count += len(re.findall(r"\n(?=[^\r\n#%@])", block))
+            MAX_ROWS.check(count, path)
+    return max(count, 0)
 
 
 def find_encoding(path: Path, otherwise: str | None = None) -> str:
@@ -162,6 +219,6 @@ def _legacy_encoding(path: Path, sample: bytes, line: int) -> str:
     word = re.search(rb"[a-zA-Z]{0,20}[\x80-\xff][a-zA-Z\x80-\xff]{0,20}", sample)
     log.warning(
         f"{path} is not UTF-8, and is read as Windows-1252: line {line:,} has "
-        f"{word[0].decode('cp1252') if word else ''!r}. If that looks wrong, set --data.encoding."
+        f"{word[0].decode('cp1252', 'replace') if word else ''!r}. If that looks wrong, set --data.encoding."
     )
     return "cp1252"

@@ -3,14 +3,15 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException, ElementTree
-
-from slp_lightning.data.formats.image_files import find_images
+from slp_lightning.data.formats.image_files import find_images, is_file
 from slp_lightning.data.formats.names import clean_name
 from slp_lightning.data.formats.rows import Rows, encode_labels
+from slp_lightning.data.formats.text_files import read_bytes
+from slp_lightning.data.formats.xml_files import read_xml
 from slp_lightning.errors import InputError, some_of
+from slp_lightning.limits import MAX_ROWS
 
 log = logging.getLogger(__name__)
 
@@ -20,14 +21,8 @@ VOC_LABELS = [
 ]  # fmt: skip
 
 
-def parse_annotation(xml: bytes, where: str) -> list[str]:
+def object_names(root: Element, where: object) -> list[str]:
     """The distinct names of an annotation's objects, difficult ones included and their parts not."""
-    try:
-        root = ElementTree.fromstring(xml)
-    except DefusedXmlException:
-        raise InputError(f"{where} declares XML entities, which are not expanded. Remove them.") from None
-    except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{where} is not valid XML: {error}.") from None
     if root.tag.lower() != "annotation":
         raise InputError(f"{where} is not a VOC annotation: it starts with <{root.tag}>, not <annotation>.")
     names = [clean_name(item.findtext("name") or "") for item in root.findall("object")]
@@ -62,13 +57,14 @@ def read_voc(
             log.warning(f"{folder}: images with no annotation file are left out: {some_of(left_out)}.")
     if not ids:
         raise InputError(f"{annotations} has no annotations to read. A VOC folder holds Annotations/*.xml.")
-    if missing := [image_id for image_id in ids if not (annotations / f"{image_id}.xml").is_file()]:
+    MAX_ROWS.check(len(ids), folder)
+    if missing := [image_id for image_id in ids if not is_file(annotations / f"{image_id}.xml")]:
         raise InputError(f"{annotations} has no XML file for {some_of(missing)}.")
 
     labels_by_row = []
     for image_id in ids:
         path = annotations / f"{image_id}.xml"
-        labels = parse_annotation(path.read_bytes(), str(path))
+        labels = object_names(read_xml(path), path)
         if label_names is not None and (strange := [name for name in labels if name not in label_names]):
             raise InputError(f"{path} names {some_of(strange)}, but the labels are {some_of(label_names)}.")
         labels_by_row.append(labels)
@@ -95,7 +91,7 @@ def _folder_and_ids(path: Path, ids: Sequence[str] | None) -> tuple[Path, Sequen
         )
     if ids is None:
         # The lists for single classes add a second field to each id.
-        lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        lines = read_bytes(path).decode("utf-8-sig", "replace").splitlines()
         ids = [_without_flag(line.strip()) for line in lines if line.strip()]
     return path.absolute().parents[2], ids
 

@@ -1,29 +1,28 @@
 """Finding the table in an Excel workbook."""
 
 import logging
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
+from tempfile import TemporaryFile
 from xml.parsers.expat import ExpatError
 
-from slp_lightning.data.formats.header import Expectation, table_from_grid
+from slp_lightning.data.formats.header import HEAD_ROWS, Expectation, table_from_grid
 from slp_lightning.data.formats.names import loose_name
 from slp_lightning.data.formats.table import Record, Table, cell_text
-from slp_lightning.data.formats.text_files import open_seekable
+from slp_lightning.data.formats.text_files import open_seekable, open_zip
 from slp_lightning.data.formats.xlsx import Sheet, Workbook
 from slp_lightning.errors import InputError, did_you_mean, some_of
-from slp_lightning.limits import MAX_UNPACKED_BYTES
 
 log = logging.getLogger(__name__)
 
-_TEXT_BYTES_IN_MEMORY = 16 << 20
 # What the zip and XML layers raise for a damaged file, and the reader for a part that is not as specified.
 _ERRORS = (
-    zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ExpatError, SyntaxError,
+    zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ExpatError, SyntaxError,
     LookupError, ValueError, OverflowError, StopIteration,
 )  # fmt: skip
 
@@ -33,11 +32,9 @@ def open_workbook(
     path: Path, sheet_name: str | None, expected: Expectation, sheet_before: str | None = None
 ) -> Iterator[Table]:
     """Open the sheet with this name, or else the one named in training, or else the one with a table."""
-    with open_seekable(path) as file, SpooledTemporaryFile(_TEXT_BYTES_IN_MEMORY) as scratch:
+    with open_seekable(path) as file, TemporaryFile() as scratch:
         with _refusing_damage(path):
-            archive = zipfile.ZipFile(file)
-            MAX_UNPACKED_BYTES.check(sum(member.file_size for member in archive.infolist()), path)
-            book = Workbook(archive, scratch)
+            book = Workbook(open_zip(file, path), str(path), scratch)
         if sheet_name is None and any(
             loose_name(sheet_before or "") == loose_name(sheet.title) for sheet in book.sheets
         ):
@@ -45,7 +42,10 @@ def open_workbook(
         sheet = _choose_sheet(path, book, sheet_name, expected)
         book.first_uncomputed_row = None
         try:
-            yield table_from_grid(path, "xlsx", _grid(path, book, sheet), expected)
+            table = table_from_grid(path, "xlsx", _grid(path, book, sheet), expected)
+            with _refusing_damage(path):
+                table.min_rows = max(book.count_rows(sheet) - HEAD_ROWS, 0)
+            yield table
         finally:
             if book.first_uncomputed_row:
                 log.warning(

@@ -1,25 +1,31 @@
 """The cells of an xlsx file, streamed.
 
-openpyxl's reader takes several times as long, holds every text of the workbook in memory, and cannot tell a
-formula that was never computed from an empty cell. It is used here for dates only.
+No library does this exactly. python-calamine is quicker, but builds a sheet as one dense grid (a stray cell
+far from the table takes gigabytes before any limit can apply), turns long ids into floats, drops the zeros of
+an id shown as 00042, and reads errors and uncomputed formulas as empty cells. openpyxl takes several times
+as long, and holds every text of the workbook in memory; it is used here for dates only.
 """
 
 import posixpath
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import IO, Any
+from xml.etree.ElementTree import Element, TreeBuilder, XMLParser
 from xml.parsers import expat
 from zipfile import ZipFile
 
 from defusedxml import ElementTree
 
 from slp_lightning.data.formats.table import Record
+from slp_lightning.limits import MAX_TEXT_LENGTH
 
 _BLOCK = 1 << 16
 _MAX_COLUMNS = 16384
+# The longest way to write a character in XML is &#x10FFFF;.
+_BYTES_A_CHARACTER = 10
 _BUILT_IN_DATES = {str(code) for code in (*range(14, 23), *range(27, 37), 45, 46, 47, *range(50, 59))}
 _ESCAPE = re.compile(r"_x(00[0-9A-Fa-f]{2})_")
 
@@ -36,6 +42,7 @@ class Workbook:
 
     Args:
         archive: The file.
+        name: What messages call it.
         scratch: An empty file for the workbook's shared texts, so that they need not fit in memory.
 
     Attributes:
@@ -43,8 +50,8 @@ class Workbook:
         first_uncomputed_row: The first row read that has a formula with no stored result.
     """
 
-    def __init__(self, archive: ZipFile, scratch: IO[bytes]) -> None:
-        self._archive, self._scratch = archive, scratch
+    def __init__(self, archive: ZipFile, name: str, scratch: IO[bytes]) -> None:
+        self._archive, self._name, self._scratch = archive, name, scratch
         self.first_uncomputed_row: int | None = None
         main = dict(self._links("").values())["officeDocument"]
         book, links = ElementTree.fromstring(archive.read(main)), self._links(main)
@@ -61,51 +68,47 @@ class Workbook:
         parts = dict(links.values())
         self._formats = self._number_formats(parts["styles"]) if "styles" in parts else {}
         self._offsets = array("q", [0])
+        self._shared_text = lru_cache(maxsize=1024)(self._stored_text)
         if "sharedStrings" in parts:
             self._store_texts(parts["sharedStrings"])
 
     def rows(self, sheet: Sheet) -> Iterator[Record]:
         """Each row's number and its cells, up to the last that is filled."""
-        done: list[Record] = []
-        cells: list[Any] = []
-        number, column = 0, 0
-        cell: dict[str, str] = {}
-        found: dict[str, str] = {}
+        number = 0
+        for row in self._children(sheet.member, "*/{*}sheetData"):
+            namespace = row.tag.removesuffix("row")
+            number = int(float(row.get("r", number + 1)))
+            cells: list[Any] = []
+            column = 0
+            for cell in row:
+                place = cell.get("r")
+                column = _column_number(place.rstrip("0123456789")) if place else column + 1
+                if len(cell) and (value := self._value(cell, namespace, number)) != "":
+                    if column > len(cells):
+                        cells += [None] * (column - len(cells))
+                    cells[column - 1] = value
+            yield number, cells
 
-        def start(tag: str, attributes: dict[str, str]) -> None:
-            nonlocal cell, cells, column, number
-            if tag == "c":
-                cell = attributes
-                column = _column_number(cell["r"].rstrip("0123456789")) if "r" in cell else column + 1
-                found.clear()
-            elif tag == "row":
-                cells, number, column = [], int(float(attributes.get("r", number + 1))), 0
+    def count_rows(self, sheet: Sheet) -> int:
+        """Nearly the number of filled rows, and no more, found without parsing them."""
+        count = 0
+        with self._archive.open(sheet.member) as xml:
+            while block := xml.read(16 * _BLOCK):
+                count += sum(b"</v>" in row or b"</t>" in row for row in block.split(b"</row>")[:-1])
+        return count
 
-        def end(tag: str, text: str) -> None:
-            if tag in ("v", "t", "f"):
-                found[tag] = found.get(tag, "") + text
-            elif tag == "c" and found and (value := self._value(cell, found, number)) != "":
-                cells.extend([None] * (column - len(cells)))
-                cells[column - 1] = value
-            elif tag == "row":
-                done.append((number, cells))
-
-        for _ in self._parse(sheet.member, start, end):
-            yield from done
-            done.clear()
-
-    def _value(self, cell: dict[str, str], found: dict[str, str], row: int) -> Any:
-        kind, text = cell.get("t", "n"), found.get("v") or found.get("t", "")
+    def _value(self, cell: Element, namespace: str, row: int) -> Any:
+        kind, text = cell.get("t", "n"), cell.findtext(namespace + "v")
+        if not text and (inline := cell.find(namespace + "is")) is not None:
+            return _text_of(inline, namespace)
         if not text:
-            if found.get("f") and kind != "str":
+            if kind != "str" and (formula := cell.findtext(namespace + "f")):
                 # Scripts write such a formula for any text that starts with "=".
                 self.first_uncomputed_row = self.first_uncomputed_row or row
-                return "=" + found["f"]
+                return "=" + formula
             return ""
         if kind == "s":
-            start, stop = self._offsets[int(text)], self._offsets[int(text) + 1]
-            self._scratch.seek(start)
-            return self._scratch.read(stop - start).decode()
+            return self._shared_text(int(text))
         if kind == "b":
             return text in ("1", "true")
         if kind != "n":
@@ -149,56 +152,53 @@ class Workbook:
         return {str(position): meanings.get(style.get("numFmtId"), "") for position, style in in_use}
 
     def _store_texts(self, member: str) -> None:
-        runs: list[str] = []
+        size = 0
+        for item in self._children(member, "*"):
+            size += self._scratch.write(_text_of(item, item.tag.removesuffix("si")).encode())
+            self._offsets.append(size)
 
-        def end(tag: str, text: str) -> None:
-            if tag == "t":
-                runs.append(text)
-            elif tag == "si":
-                size = self._scratch.write(_unescape("".join(runs)).encode())
-                self._offsets.append(self._offsets[-1] + size)
-                runs.clear()
+    def _stored_text(self, index: int) -> str:
+        if not 0 <= index < len(self._offsets) - 1:
+            raise ValueError(f"there is no shared text {index}")
+        start = self._scratch.seek(self._offsets[index])
+        return self._scratch.read(self._offsets[index + 1] - start).decode()
 
-        for _ in self._parse(member, lambda tag, attributes: None, end):
-            pass
-
-    def _parse(
-        self, member: str, start: Callable[[str, dict[str, str]], None], end: Callable[[str, str], None]
-    ) -> Iterator[None]:
-        """Call `start` and `end` (with its text) for each element, and pause after each block of the file."""
-        pieces: list[str] = []
-        in_reading_aid = False
-
-        def on_start(name: str, attributes: dict[str, str]) -> None:
-            nonlocal in_reading_aid
-            pieces.clear()
-            tag = name.partition(":")[2] if ":" in name else name
-            # Japanese text comes with its pronunciation, which is not part of the cell.
-            in_reading_aid = in_reading_aid or tag == "rPh"
-            start(tag, attributes)
-
-        def on_end(name: str) -> None:
-            nonlocal in_reading_aid
-            tag = name.partition(":")[2] if ":" in name else name
-            if in_reading_aid:
-                in_reading_aid = tag != "rPh"
-            else:
-                end(tag, "".join(pieces))
-
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler, parser.EndElementHandler = on_start, on_end
-        parser.CharacterDataHandler, parser.EntityDeclHandler = pieces.append, _refuse_entity
+    def _children(self, member: str, parent_path: str) -> Iterator[Element]:
+        """The children of one element, each let go once it is complete. `*` is the path of the root."""
+        # Building the tree in C, and pruning it after each block, is twice as fast as a callback a tag.
+        builder = TreeBuilder()
+        document = builder.start("document", {})
+        parser, prologue = XMLParser(target=builder), expat.ParserCreate()
+        prologue.StartDoctypeDeclHandler = _refuse_doctype
+        parent, unfinished_bytes = None, 0
         with self._archive.open(member) as xml:
             while block := xml.read(_BLOCK):
-                parser.Parse(block)
-                yield
-        parser.Parse(b"", True)
-        yield
+                if not len(document):
+                    prologue.Parse(block)
+                parser.feed(block)
+                unfinished_bytes += len(block)
+                parent = document.find(parent_path) if parent is None else parent
+                if parent is not None and len(parent) > 1:
+                    yield from parent[:-1]
+                    del parent[:-1]
+                    unfinished_bytes = 0
+                MAX_TEXT_LENGTH.check(
+                    unfinished_bytes // _BYTES_A_CHARACTER - _BLOCK, f"A row of {self._name}"
+                )
+        parser.close()
+        yield from () if parent is None else parent
 
 
-def _refuse_entity(name: str, *_: object) -> None:
-    raise ValueError(f"it declares the XML entity {name}")
+def _refuse_doctype(*_: object) -> None:
+    raise ValueError("it has a DOCTYPE, and XML entities are not expanded")
+
+
+def _text_of(item: Element, namespace: str) -> str:
+    """A plain text, or its formatted runs joined; not the pronunciation that comes with Japanese."""
+    text = item.findtext(namespace + "t") or ""
+    for run in item.findall(namespace + "r"):
+        text += run.findtext(namespace + "t") or ""
+    return _unescape(text)
 
 
 def _unescape(text: str) -> str:
