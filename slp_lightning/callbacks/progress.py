@@ -9,6 +9,10 @@ from lightning.pytorch.callbacks import RichProgressBar
 class ProgressBar(RichProgressBar):
     """Lightning's bar, with epochs counted from 1 as in the log, and only the loss beside it."""
 
+    def __init__(self) -> None:
+        # Lightning's default redraws a hundred times a second, which a fast epoch notices.
+        super().__init__(refresh_rate=10)
+
     def get_metrics(self, trainer: Trainer, task: LightningModule) -> dict[str, Any]:
         return {name: f"{value:.4g}" for name, value in trainer.progress_bar_metrics.items()}
 

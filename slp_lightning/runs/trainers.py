@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
 from lightning.pytorch.loggers import CSVLogger
@@ -48,6 +49,12 @@ def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Ca
             f"--trainer.precision {settings['precision']} would convert the weights and the loss's "
             "statistics, which must stay in float32. Use bf16-mixed, 16-mixed or 32-true."
         )
+    if (
+        settings["precision"] is None
+        and parser.command == "fit"
+        and _has_fast_bfloat16(settings["accelerator"])
+    ):
+        settings["precision"] = "bf16-mixed"
     settings["callbacks"] = [*as_list(settings["callbacks"]), *callbacks, PromptStop()]
     has_bar = any(isinstance(callback, AnyProgressBar) for callback in settings["callbacks"])
     if settings["enable_progress_bar"] is not False and not has_bar:
@@ -67,3 +74,8 @@ def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Ca
         return Trainer(**settings)
     except (MisconfigurationException, ValueError) as error:
         raise InputError(f"The --trainer options do not work here: {error}") from error
+
+
+def _has_fast_bfloat16(accelerator: object) -> bool:
+    on_gpu = accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available()
+    return on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)

@@ -35,7 +35,7 @@ def test_slp_trains_on_a_gpu_and_the_model_scores_alike_on_a_cpu(tmp_path, kind,
 def test_slp_gives_the_cpus_weights_on_a_gpu(tmp_path, solver):
     recipe = write_recipe(tmp_path, "table", model__loss__perturbation__solver=solver)
     run("fit", "-c", recipe, "--run_dir", "cpu")
-    run("fit", "-c", recipe, *ON_GPU, "--run_dir", "gpu")
+    run("fit", "-c", recipe, *ON_GPU, "--trainer.precision", "32-true", "--run_dir", "gpu")
     np.testing.assert_allclose(logits_of(tmp_path / "gpu"), logits_of(tmp_path / "cpu"), atol=1e-2)
 
 

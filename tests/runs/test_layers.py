@@ -2,6 +2,7 @@ import pytest
 
 from slp_lightning.errors import InputError
 from slp_lightning.runs.layers import flatten, layer, nest, shipped_configs
+from slp_lightning.runs.parsing import RunParser
 
 METHODS = sorted((shipped_configs() / "methods").glob("*.yaml"))
 
@@ -79,3 +80,13 @@ def test_a_bad_file_is_named(tmp_path, content, message):
     (tmp_path / "a.yaml").write_text(content)
     with pytest.raises(InputError, match=f"a.yaml.*{message}"):
         layer(["a.yaml"])
+
+
+def test_an_option_changes_nothing_but_its_own_setting():
+    recipe = layer(["configs/benchmarks/voc_mlt.yaml", "configs/methods/r_bce_focal_slp_v.yaml"])
+    options = ["--model.encoder.size=64", "--model.loss.perturbation.relax=0", "--data.batch_size=8"]
+    changes = {"model.encoder.size": 64, "model.loss.perturbation.relax": 0.0, "data.batch_size": 8}
+    config = RunParser("fit", recipe, options).full_config()
+    assert config == RunParser("fit", layer([recipe, changes])).full_config()
+    assert config["model"]["schedule"]["milestones"] == [5, 7]
+    assert RunParser("fit", layer([config])).full_config() == config
