@@ -41,7 +41,7 @@ def run(args: list[str]) -> None:
     module = import_module(f"slp_lightning.experiments.studies.{_STUDIES[given.study][0]}")
     setting = Setting(given.study, root, recipe, baseline, method, given.seeds, overrides)
     getattr(module, given.study)(setting.folder if given.study == "toy" else setting)
-    print(*sorted(setting.folder.iterdir()), sep="\n")
+    print(*sorted(setting.folder.glob("*.*")), sep="\n")
 
 
 def _parse(args: list[str]) -> tuple[Namespace, Config]:

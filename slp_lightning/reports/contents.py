@@ -8,7 +8,7 @@ from slp_lightning.data.formats import Rows
 from slp_lightning.data.module import Split
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.finished import FinishedModel
-from slp_lightning.models.heads import DELA
+from slp_lightning.models.heads import DELA, DirectHead
 from slp_lightning.reports import label_figures, training_figures
 from slp_lightning.reports.figures import Figure, Labels, Table
 from slp_lightning.reports.findings import Finding, findings
@@ -70,6 +70,8 @@ def build_report(
 
     split: Split | None = "test" if "test" in scores_by_split else next(iter(scores_by_split), None)
     facts = _facts(model.config, rows_by_split, record)
+    if isinstance(head, DirectHead) or getattr(head, "replaces_loss", False):
+        facts["Loss"] = "the head's own"
     report = Report(folder.path.resolve().name, facts, labels, split, result.metrics, result.notes, figures)
     if split is not None:
         outcomes = Outcomes(split, model, scores_by_split[split], rows_by_split[split])

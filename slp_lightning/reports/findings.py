@@ -40,10 +40,10 @@ def findings(
 def _tail_gap(metrics: Mapping[str, float | None]) -> Iterator[Finding]:
     rare = "tail" if metrics.get("tail/macro_f1") is not None else "medium"
     head, tail = metrics.get("head/macro_f1"), metrics.get(f"{rare}/macro_f1")
-    if head is None or tail is None:
+    if not head or tail is None:
         return
     figures = f"Macro-F1 is {100 * tail:.1f} on the {rare} labels and {100 * head:.1f} on the head labels."
-    if head - tail > _LARGE:
+    if tail < (1 - _LARGE) * head:
         yield Finding(
             "Rare labels lag behind.", f"{figures} Micro-F1 hides this, as frequent labels dominate it."
         )
@@ -81,7 +81,10 @@ def _weak_labels(outcomes: Outcomes) -> Iterator[Finding]:
 
 def _confusion(outcomes: Outcomes) -> Iterator[Finding]:
     rivals, swaps = outcomes.confusions
-    shares = np.where(swaps >= MIN_SUPPORT, swaps / np.maximum(outcomes.metrics.support, 1), 0)
+    shares = swaps / np.maximum(outcomes.metrics.support, 1)
+    # A rival that is wrongly predicted all over the place is not confused with this label in particular.
+    elsewhere = (outcomes.wrongly_predicted.sum(axis=0)[rivals] - swaps) / len(outcomes.predicted)
+    shares[(swaps < MIN_SUPPORT) | (elsewhere > _LARGE * shares)] = 0
     if shares[label := int(shares.argmax())] > _LARGE:
         names = outcomes.labels.names
         yield Finding(

@@ -37,9 +37,7 @@ def cooccurrence(labels: Labels, targets: sparse.csr_array, split: str) -> HeatM
     together = (columns.T @ columns).toarray()
     shares = ratio_or_nan(together, together.diagonal())
     np.fill_diagonal(shares, np.nan)
-    caption = (
-        f"Of the {split} rows with the label at the top, the share that also have the label at the left."
-    )
+    caption = f"Of the {split} rows with the top label, the share that also have the left one."
     return labels.heat_map("data/cooccurrence", "Labels that occur together", caption, shares)
 
 

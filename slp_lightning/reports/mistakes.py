@@ -15,7 +15,7 @@ from slp_lightning.inputs import FeatureTable
 from slp_lightning.reports.outcomes import Outcomes
 
 _TEXT_LENGTH = 320
-_THUMBNAIL_SIDE = 200
+_THUMBNAIL_SIDE = 240
 _FEATURES = 10
 _PER_LABEL = 2
 
@@ -103,8 +103,10 @@ def _features(table: FeatureTable, row: int) -> str:
     # Of sparse features, such as word counts, only those that are present say anything.
     is_sparse = np.count_nonzero(values) < len(values) / 2 and len(values) > _FEATURES
     columns = np.flatnonzero(values) if is_sparse else np.arange(len(values))
-    parts = []
+    parts: list[str] = []
     for column in columns[:_FEATURES]:
+        if sum(map(len, parts)) > _TEXT_LENGTH / 2:
+            break
         name, value = table.names[column], values[column]
         if np.isnan(value):
             parts.append(f"{name} missing")
@@ -112,5 +114,5 @@ def _features(table: FeatureTable, row: int) -> str:
             parts.append(f"{name} = {table.categories[name][int(value)]}")
         else:
             parts.append(name if is_sparse and value == 1 else f"{name} = {value:.4g}")
-    more = f" and {len(columns) - _FEATURES:,} more" if len(columns) > _FEATURES else ""
+    more = f" and {len(columns) - len(parts):,} more" if len(columns) > len(parts) else ""
     return (", ".join(parts) or "Every feature is 0.") + more

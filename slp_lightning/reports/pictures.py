@@ -30,6 +30,7 @@ _MAX_NAME = 22
 _STYLE = {
     "font.size": 9,
     "axes.titlesize": 10,
+    "axes.titlepad": 10,
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -61,7 +62,7 @@ def sheet(
 
 def save_figures(path: Path, figures: Sequence[Figure], columns: int = 3) -> None:
     """Draw the figures side by side in one PNG file."""
-    size = (6.4, 5.6) if any(isinstance(figure, HeatMap) for figure in figures) else (5, 3.8)
+    size = (6.4, 5.6) if any(isinstance(figure, HeatMap) for figure in figures) else (6, 4)
     with sheet(path, len(figures), columns, size) as panels:
         for axes, figure in zip(panels, figures, strict=True):
             axes.set_title(figure.title)
@@ -95,7 +96,7 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
     _set_axis(axes, "y", chart.y)
     axes.grid(axis="y")
     if chart.series:
-        axes.legend()
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
 
 
 def _set_axis(axes: Axes, which: str, axis: Axis) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from markupsafe import Markup, escape
 
-from slp_lightning.reports.figures import Axis, Chart, Series
+from slp_lightning.reports.figures import Axis, Chart, Figure, HeatMap, Series
 
-_WIDTH, _LEFT, _RIGHT, _TOP = 520, 54, 506, 12
+_WIDTH, _LEFT, _RIGHT, _TOP = 520, 60, 506, 12
 _MAX_POINTS = 1500
 """A longer series is thinned evenly, since its marks would only cover each other."""
 _MAX_NAME = 14
@@ -24,7 +24,7 @@ class _Scale:
         if axis.scale == "percent":
             self.low, self.high, self.ticks = 0.0, 1.0, np.linspace(0, 1, 5)
         elif axis.scale == "log":
-            self.low, self.high = (math.floor(low - 0.01) if bars and low else low) - 0.15, high + 0.15
+            self.low, self.high = (0 if bars else low) - 0.15, high + 0.15
             ticks = np.outer(10.0 ** np.arange(12), [1] if self.high - self.low > 2.2 else [1, 2, 5]).ravel()
             self.ticks = ticks[(np.log10(ticks) >= self.low) & (np.log10(ticks) <= self.high)]
         elif axis.scale == "count":
@@ -70,11 +70,11 @@ def round_step(span: float) -> float:
     return next(factor * unit for factor in (1, 2, 5, 10) if span / (factor * unit) <= 6.001)
 
 
-def draw(chart: Chart) -> Markup:
-    """The chart as an `<svg>` element. Every name in it is escaped."""
+def draw(chart: Chart, beside: Figure | None = None) -> Markup:
+    """The chart as an `<svg>` element, about as tall as the figure beside it. Every name in it is escaped."""
     bars = chart.marks == "bars"
-    bottom = 340 if bars else 236
-    height = bottom + (84 if chart.x.names else 44)
+    height = (400 if len(beside.rows) < 20 else 500) if isinstance(beside, HeatMap) else 280
+    bottom = height - (84 if chart.x.names else 44)
     xs, ys = (np.concatenate([[], *(getattr(one, axis) for one in chart.series)]) for axis in "xy")
     x, y = _Scale(chart.x, xs, _LEFT, _RIGHT, bars), _Scale(chart.y, ys, bottom, _TOP, bars)
     parts = [*_frame(x, y, height), *_guides(chart, x, y)]

@@ -1,15 +1,16 @@
 """Figures of the training: its curves, and what SLP and DELA did."""
 
+import math
+
 import numpy as np
 import torch
 
 from slp_lightning.callbacks.history import History
 from slp_lightning.losses import SLP
 from slp_lightning.models.heads import DELA
-from slp_lightning.reports.figures import GROUPS, Axis, Chart, Figure, HeatMap, Labels, Series
+from slp_lightning.reports.figures import GROUPS, MAX_MAP_LABELS, Axis, Chart, Figure, HeatMap, Labels, Series
 
 _EPOCH = Axis("epoch", "count")
-_MAX_COORDINATES = 50
 
 # By key: the title and the caption. The signed bounds come first, as they are what the others lead to.
 _SLP_MAPS = {
@@ -106,12 +107,13 @@ def variance_curves(history: History, labels: Labels) -> list[Figure]:
 
 def dela_figures(head: DELA, history: History, labels: Labels, kept_epoch: int | None) -> list[Figure]:
     gates = head.non_informative_scores().cpu().numpy()
-    coordinates = np.argsort(gates.mean(axis=0), kind="stable")[:_MAX_COORDINATES]
+    by_use = np.argsort(gates.mean(axis=0), kind="stable")
+    coordinates = by_use[:: math.ceil(len(by_use) / MAX_MAP_LABELS)]
     gate_map = HeatMap(
         key="dela/gates",
         title="Which features each label ignores",
         caption=f"The probability that a label treats a latent feature as noise, for {len(coordinates)} "
-        f"of the {gates.shape[1]} features, the most used first.",
+        f"of the {gates.shape[1]} features, from the most used to the least.",
         rows=labels.named(labels.mapped),
         columns=[str(coordinate + 1) for coordinate in coordinates],
         values=gates[labels.mapped][:, coordinates],

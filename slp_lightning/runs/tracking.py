@@ -133,6 +133,8 @@ def attach_wandb(logger: Logger, folder: RunFolder) -> Logger:
     start["name"] = start["name"] or os.environ.get("WANDB_NAME") or folder.path.absolute().name
     # Absolute, since W&B's own process stays in the folder that it was first started in.
     start["dir"] = str((folder.path if start["dir"] in (None, ".") else Path(start["dir"])).absolute())
+    if not start.get("anonymous"):
+        start.pop("anonymous", None)  # Lightning always passes it, and W&B warns that it is obsolete.
     if isinstance(settings := start.get("settings") or {}, dict):
         start["settings"] = _WANDB_SETTINGS | settings
     folder.update_record({"wandb_id": start["id"]})

@@ -100,7 +100,7 @@ def test_findings_name_the_labels_that_they_are_about():
     targets = np.zeros((40, 4), dtype=bool)
     targets[:20, 0], targets[20:30, 1], targets[30:32, 2], targets[32:37, 3] = True, True, True, True
     logits = np.where(targets, 2.0, -2.0)
-    logits[:, 1], logits[:30, 3] = -1, 1
+    logits[:, 1], logits[18:30, 3] = -1, 1
     metrics = {"head/macro_f1": 0.9, "tail/macro_f1": 0.2, "macro_f1": 0.5, "at_half/macro_f1": 0.4}
     rising = History([{"val/map": 0.3}, {"val/map": 0.4}])
     found = findings(outcomes_of(logits, targets, ["fine", "never", "rare", "eager"]), metrics, rising, 2)
@@ -114,6 +114,14 @@ def test_findings_name_the_labels_that_they_are_about():
         "The model was still improving.": [],
     }
     assert not findings(outcomes_of(np.where(targets, 2, -2)[:, :2], targets[:, :2]), {}, rising, 1)
+
+
+def test_a_weak_model_gets_no_false_comfort_and_no_false_confusion():
+    targets = np.zeros((40, 2), dtype=bool)
+    targets[:6, 0], targets[20:, 1] = True, True
+    outcomes = outcomes_of(np.tile([-1, 1], (40, 1)), targets)
+    found = findings(outcomes, {"head/macro_f1": 0.09, "tail/macro_f1": 0.03}, History(), None)
+    assert [finding.claim for finding in found] == ["Rare labels lag behind.", "1 label is never predicted."]
 
 
 def test_the_followed_cells_are_few_and_have_rows():

@@ -118,7 +118,7 @@ def predictions(setting: Setting) -> None:
         for axes in panels:
             axes.set_axis_off()
         for line, (name, rows) in zip((panels[:_EXAMPLES], panels[_EXAMPLES:]), wins.items(), strict=True):
-            line[0].set_title(f"{name} is better on {len(rows):,} rows", fontweight="bold")
+            line[0].set_title(f"{name} is better on {len(rows):,} rows")
             for axes, row in zip(line, rows, strict=False):
                 _draw_row(axes, pair, int(row))
 

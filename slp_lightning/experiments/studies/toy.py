@@ -100,7 +100,11 @@ def toy(folder: Path) -> None:
                 distances = np.linalg.norm(plane[logits > 0, None] - case.centres[:_POSITIVE], axis=-1)
                 records.append([title, name, auc, *distances.min(axis=0, initial=np.inf).tolist()])
             axes.legend(
-                handles=keys, title="test AUC", fontsize=7, title_fontsize=7, loc="upper right", frameon=True
+                handles=keys,
+                title="test AUC",
+                fontsize=7,
+                title_fontsize=7,
+                loc="lower right" if case.degree == 1 else "center left",
             )
         _draw_key(panels[-1])
     write_csv(folder / "toy.csv", (["case", "method", "auc", "margin_1", "margin_2"], records))
