@@ -88,7 +88,7 @@ def followed_cells(targets: sparse.csr_array) -> list[list[int]]:
     """For the most frequent label and a rare one: its positives, and the subclasses that it meets most."""
     counts = np.bincount(targets.indices, minlength=targets.shape[1])
     by_frequency = np.argsort(-counts, kind="stable")
-    rare = by_frequency[max(np.count_nonzero(counts >= _MIN_TASK_ROWS) - 1, 0)]
+    rare = by_frequency[max(int((counts >= _MIN_TASK_ROWS).sum()) - 1, 0)]
     cells = []
     for label in dict.fromkeys([int(by_frequency[0]), int(rare)]):
         rows = targets[:, [label]].nonzero()[0]

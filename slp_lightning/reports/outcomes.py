@@ -87,7 +87,9 @@ class Outcomes:
             "predicted": self.predicted_counts.tolist(),
             "threshold": defined(self.model.probabilities(self.model.thresholds)),
             **{name: defined(getattr(metrics, name)) for name in ("precision", "recall", "f1", "ap")},
-            "confused_with": np.where(swaps > 0, np.array(labels.names, dtype=object)[rivals], None).tolist(),  # type: ignore[call-overload]
+            "confused_with": [
+                labels.names[at] if count else None for at, count in zip(rivals, swaps, strict=True)
+            ],
             "confused_rows": swaps.tolist(),
         }
         return list(columns), [

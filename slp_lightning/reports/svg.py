@@ -18,6 +18,7 @@ class _Scale:
     """Maps an axis's values to pixels, and chooses its ticks."""
 
     def __init__(self, axis: Axis, values: np.ndarray, start: float, stop: float, bars: bool) -> None:
+        self.ticks: np.ndarray
         self.axis, self.start, self.stop = axis, start, stop
         values = self._straighten(values[np.isfinite(values)])
         low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)

@@ -97,6 +97,21 @@ def test_dela_shows_its_gates_and_noise(recipe, tmp_path):
     assert "slp" not in sections(page)
 
 
+@pytest.mark.parametrize(
+    ("layer", "shown"),
+    [
+        ("configs/methods/llsf.yaml", "the head&#39;s own"),
+        ({"threshold_folds": 2}, "160 train, 40 test"),
+        ({"data": {"test": None, "test_fraction": 0}}, "These are validation scores"),
+        ({"data": {"val": None, "test": None, "val_fraction": 0, "test_fraction": 0}}, "Nothing was scored"),
+    ],
+    ids=["no gradient steps", "out of fold", "no test rows", "no held-out rows"],
+)
+def test_other_kinds_of_run_say_what_they_are(layer, shown, recipe, tmp_path):
+    fit_into("run", recipe, {"trainer.max_epochs": 1}, layer)
+    assert shown in page_of(tmp_path / "run")
+
+
 def test_the_users_text_is_escaped(tmp_path):
     page = write_report(tmp_path, random_outcomes(HOSTILE, inputs=["<b>bold</b> \ud83d"] * 200)).read_text(
         "utf-8"

@@ -80,10 +80,16 @@ def test_rows_and_the_model_are_uploaded_only_when_asked_for(logged, tmp_path):
 def test_two_fits_and_a_test_from_one_folder_keep_their_own_configs(logged, recipe, tmp_path):
     folder, _, first = logged
     fit_into("second", recipe, WANDB, NO_REPORT, {"trainer.max_epochs": 1, "report.upload_model": True})
-    evaluate_checkpoint("test", folder / "best.ckpt", [WANDB, NO_REPORT], ["--run_dir", "third"])
+    evaluate_checkpoint(
+        "test",
+        folder / "best.ckpt",
+        [WANDB, NO_REPORT],
+        ["--run_dir", "third", "--trainer.logger.group", "checks"],
+    )
     second, third = read_run(tmp_path / "second"), read_run(tmp_path / "third")
     assert [run.config["trainer"]["max_epochs"] for run in (first, second, third)] == [3, 1, None]
     assert third.config["ckpt_path"] == str(folder / "best.ckpt")
+    assert (second.group, third.group) == ("", "checks")
     assert len({first.id, second.id, third.id}) == 3
     assert third.values("test/map") == first.values("test/map")
     (model,) = second.artifacts

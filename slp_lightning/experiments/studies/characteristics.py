@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -49,7 +50,12 @@ def characteristics(setting: Setting) -> None:
         "cooccurrence": strongest_cooccurrence(train),
     }
     f1 = outcomes.metrics.f1
-    columns = [labels.names, labels.groups, labels.counts.tolist(), *map(defined, [*values.values(), f1])]
+    columns: list[Any] = [
+        labels.names,
+        labels.groups,
+        labels.counts.tolist(),
+        *map(defined, [*values.values(), f1]),
+    ]
     rows = [[column[label] for column in columns] for label in labels.by_frequency]
     write_csv(folder / "labels.csv", (["label", "group", "train_rows", *values, "test_f1"], rows))
 

@@ -47,10 +47,14 @@ def tsne(setting: Setting) -> None:
                 outputs(outcomes.model, rows, features=True) if learnt else outcomes.scores.logits[sample]
             )
             embedding = TSNE(perplexity=min(30, (len(sample) - 1) / 3), random_state=0).fit_transform(vectors)
-            axes.scatter(*embedding[~np.isin(rarest, coloured)].T, 6, "#d5d8de", linewidths=0)
+            x, y = embedding.T
+            grey = ~np.isin(rarest, coloured)
+            axes.scatter(x[grey], y[grey], s=6, c="#d5d8de", linewidths=0)
             for label, colour in zip(coloured, colormaps["tab10"](range(_TSNE_COLOURS)), strict=False):
                 key = f"{pictures.short(labels.names[label])} ({labels.groups[label]})"
-                axes.scatter(*embedding[rarest == label].T, 14, color=colour, linewidths=0, label=key)
+                axes.scatter(
+                    x[rarest == label], y[rarest == label], s=14, color=colour, linewidths=0, label=key
+                )
             axes.set_title(f"{name}: t-SNE of the {'features' if learnt else 'logits'}")
             axes.set_axis_off()
             places = zip(rows.ids, labels.named(rarest), embedding.tolist(), strict=True)

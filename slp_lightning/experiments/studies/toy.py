@@ -1,7 +1,7 @@
 """Five toy cases in the plane, which show where each perturbation puts a decision boundary."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 from slp_lightning.losses import LC, LPL, NTR, SLP, MultiLabelLoss
+from slp_lightning.losses.parts import Perturbation
 from slp_lightning.reports import pictures
 from slp_lightning.reports.page import write_csv
 from slp_lightning.tasks.optimization import parameter_groups
@@ -22,7 +23,7 @@ _POSITIVE = 2
 _STEPS, _RATE = 300, 0.1
 _GRID = np.linspace(-7, 7, 561)
 _POINT_COLOURS = ("#8fb0ec", "#7cccc1", "#f2b384")
-_METHODS = {
+_METHODS: dict[str, tuple[type[Perturbation] | None, str, Any]] = {
     "BCE": (None, pictures.INK, "solid"),
     "NTR": (NTR, pictures.VIOLET, "dashed"),
     "LC": (LC, pictures.OLIVE, "dashdot"),
