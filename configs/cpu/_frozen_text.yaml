@@ -6,4 +6,4 @@ model:
   schedule: {shape: cosine}
 selection: {monitor: val/map, patience: null}
 thresholds: {class_path: PerLabel}
-trainer: {max_epochs: 20}
+trainer: {max_epochs: 10}

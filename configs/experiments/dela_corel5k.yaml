@@ -4,7 +4,7 @@ title: DELA on the first fold of corel5k
 datasets: [corel5k]
 methods:
   DELA: dela
-  MLP: mlp
+  MLP: {config: mlp, set: {selection.patience: null, trainer.max_epochs: 50}}
   Label frequency:
     set: {model.head.class_path: slp_lightning.experiments.label_frequency.LabelFrequency}
 set: {selection.patience: 3, trainer.max_epochs: 14}

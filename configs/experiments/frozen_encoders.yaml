@@ -6,7 +6,7 @@ datasets:
   VOC sample:
     config: configs/cpu/voc_frozen.yaml
     # The rate with plain BCE's best validation mAP on the sample.
-    set: {data.allow_partial: true, model.optimizer.lr: 0.03}
+    set: {data.allow_partial: true, model.optimizer.lr: 0.03, trainer.max_epochs: 10}
 seeds: 5
 metrics: [map, tail/map, micro_f1, macro_f1, tail/macro_f1, at_half/macro_f1]
 methods:

@@ -62,6 +62,6 @@ def chosen_runs(entry: Entry, trials: list[Outcome | None]) -> list[Run]:
     if None in trials:
         return []
     sign = -1 if lower_is_better(entry.criterion) else 1
-    values = [trial and trial.metrics.get(entry.criterion) for trial in trials]
+    values = [trial.metrics.get(entry.criterion) for trial in trials if trial]
     merits = {position: sign * value for position, value in enumerate(values) if value is not None}
     return entry.candidates[max(merits, key=merits.__getitem__)] if merits else []

@@ -95,6 +95,9 @@ class Runner:
                 self._rows[key] = _read(run)
             except Exception as error:
                 self._rows[key] = error
+                log.warning(
+                    "%s cannot be read, so only its finished runs count: %s", run.dataset, _summarise(error)
+                )
         return self._rows[key]
 
     def _settle(self, run: Run, wait: bool = False) -> None:
@@ -129,7 +132,8 @@ class Runner:
         except Exception as error:
             failure = _summarise(error)
             write_text(run.folder / "error.txt", traceback.format_exc())
-            log.warning("%s failed: %s", run, failure)
+            if error is not splits:
+                log.warning("%s failed: %s", run, failure)
         return Outcome(run, time.time(), time.process_time() - started, failure)
 
     def _fit(self, run: Run, splits: Splits, resume: bool) -> None:

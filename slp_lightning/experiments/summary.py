@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from slp_lightning.experiments.differences import Comparison, compare_with_baseline
 from slp_lightning.experiments.markup import latex, markdown
 from slp_lightning.experiments.outcomes import Outcome
@@ -39,6 +41,12 @@ class Written:
 
 def write_tables(plan: Plan) -> Written:
     """Test the differences among the runs that have finished, and write the tables beside them."""
+    # In turn, or a process that looked earlier could write over the tables of one that saw more runs.
+    with FileLock(plan.folder / "runs" / ".locks" / "tables"):
+        return _write_tables(plan)
+
+
+def _write_tables(plan: Plan) -> Written:
     results, baseline = gather(plan), plan.experiment.baseline
     records: dict[str, list[Record]] = {"results": [], "differences": [], "runs": []}
     sections = []

@@ -49,6 +49,8 @@ def scores_table(result: DatasetResult, comparisons: Sequence[Comparison], basel
     legend = f"Test rows, in percent: mean ± standard deviation over {_repeats(result)}. The best is bold."
     if comparisons:
         legend += f" ▲ and ▼: better and worse than {baseline}, beyond chance."
+    if any(found.pairs == 1 and found.verdict != "tie" for found in comparisons):
+        legend += " A mark on a single run holds for other test rows, but says nothing of other seeds."
     if any(cell.published for row in rows for cell in row):
         legend += " In brackets: the figure in the SLP paper."
     notes = [legend, *result.caveats]

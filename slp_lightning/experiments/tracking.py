@@ -26,10 +26,12 @@ def log_tables(plan: Plan, tables: dict[str, Sequence[dict[str, Any]]]) -> None:
     )
     logger = next(logger for logger in as_list(loggers) if hasattr(logger, "log_table"))
     with closing_wandb(folder):
-        attach_wandb(logger, folder)
+        attached: Any = attach_wandb(logger, folder)
         for key, records in tables.items():
             if records:
-                logger.log_table(key, columns=list(records[0]), data=[list(row.values()) for row in records])
+                attached.log_table(
+                    key, columns=list(records[0]), data=[list(row.values()) for row in records]
+                )
 
 
 def _with_wandb_names(config: Config, name: str, group: str, job_type: str, experiment: str) -> Config:
