@@ -12,7 +12,6 @@ _SETTLED = (
     r".*LeafSpec",
     r".*is smaller than the logging interval",
     r".*module\(s\) in eval mode at the start of training",
-    r".*anonymous setting",
     r".*There is a wandb run already in progress",
     r".*predict returned None",
     r".*Total length of `list` across ranks is zero",

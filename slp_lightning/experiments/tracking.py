@@ -7,7 +7,7 @@ from slp_lightning.experiments.plan import Plan, Run
 from slp_lightning.runs.folder import RunFolder
 from slp_lightning.runs.layers import Config, as_list, class_name, merge
 from slp_lightning.runs.parsing import RunParser
-from slp_lightning.runs.tracking import attach_wandb, closing_wandb
+from slp_lightning.runs.tracking import closing_wandb, make_safe
 
 
 def with_wandb_group(run: Run, experiment: str) -> Config:
@@ -26,7 +26,7 @@ def log_tables(plan: Plan, tables: dict[str, Sequence[dict[str, Any]]]) -> None:
     )
     logger = next(logger for logger in as_list(loggers) if hasattr(logger, "log_table"))
     with closing_wandb(folder):
-        attached: Any = attach_wandb(logger, folder)
+        attached: Any = make_safe(logger, folder)
         for key, records in tables.items():
             if records:
                 attached.log_table(

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.loggers import CSVLogger, Logger, WandbLogger
+from lightning.pytorch.loggers import Logger, WandbLogger
 from lightning.pytorch.loggers.logger import DummyLogger
 from requests.utils import get_netrc_auth
 
@@ -121,10 +121,10 @@ class SafeWandbLogger(SafeLogger):
             log.info("W&B: %s", run.url)
 
 
-def attach_wandb(logger: Logger, folder: RunFolder) -> Logger:
+def make_safe(logger: Logger, folder: RunFolder) -> Logger:
     """Make a logger safe to use. W&B's is also pointed at the run's folder, and goes offline with no key."""
     if not isinstance(logger, WandbLogger):
-        return logger if isinstance(logger, CSVLogger) else SafeLogger(logger)
+        return SafeLogger(logger)
     # The logger has not started its run yet, and these are the arguments that it will start it with.
     start = logger._wandb_init
     # A sweep's agent gives each run its id through the environment.

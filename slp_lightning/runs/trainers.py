@@ -21,7 +21,7 @@ from slp_lightning.errors import InputError
 from slp_lightning.runs.folder import RunFolder, claimed
 from slp_lightning.runs.layers import as_list
 from slp_lightning.runs.parsing import RunParser
-from slp_lightning.runs.tracking import attach_wandb
+from slp_lightning.runs.tracking import make_safe
 
 _UNSUPPORTED_PRECISIONS = ("16-true", "bf16-true", "64-true", "64", 64)
 
@@ -66,9 +66,9 @@ def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Ca
     loggers = []
     if folder is not None and settings["logger"] is not False and is_rank_zero():
         loggers = [] if settings["logger"] is True else as_list(settings["logger"])
-        loggers = [attach_wandb(logger, folder) for logger in loggers]
         if not any(isinstance(logger, CSVLogger) for logger in loggers):
-            loggers.append(CSVLogger(folder.logs, name=None, flush_logs_every_n_steps=1))
+            loggers = [*loggers, CSVLogger(folder.logs, name=None, flush_logs_every_n_steps=1)]
+        loggers = [make_safe(logger, folder) for logger in loggers]
     settings["logger"] = loggers or False
     try:
         return Trainer(**settings)

@@ -7,7 +7,7 @@ import sys
 import pytest
 import wandb
 import yaml
-from lightning.pytorch.loggers import WandbLogger
+from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from PIL import Image
 
 from slp_lightning.runs.apply import evaluate_checkpoint
@@ -158,7 +158,9 @@ def test_a_server_out_of_reach_means_offline(recipe, no_server, tmp_path, monkey
     assert read_run(tmp_path / "run").values("test/map")
 
 
-@pytest.mark.parametrize(("owner", "step"), [(wandb, "init"), (WandbLogger, "log_metrics")])
+@pytest.mark.parametrize(
+    ("owner", "step"), [(wandb, "init"), (WandbLogger, "log_metrics"), (CSVLogger, "save")]
+)
 def test_a_failing_logger_costs_nothing(owner, step, recipe, logged, tmp_path, monkeypatch, caplog):
     def fail(*args, **kwargs):
         raise RuntimeError("out of order")
