@@ -38,6 +38,10 @@ def test_a_libsvm_label_that_is_no_plain_number_is_a_name(read, label):
     assert read(f"2 1 4\n0 1:1\n{label} 1:1\n", "a.svm").label_names == ["0", label]
 
 
+def test_a_long_run_of_spaces_does_not_stall_arff(read):
+    assert read(ARFF + "0," + " " * 500_000 + "?\n", "a.arff").label_counts.tolist() == [1]
+
+
 def test_half_an_emoji_is_replaced_wherever_it_stands(read):
     rows = read(r'{"id": "\udc00", "text": "\ud83d\ude00 \\ud800", "labels": ["a\uD800"]}', "a.jsonl")
     assert (rows.ids, rows.inputs, rows.label_names) == (["\ufffd"], ["😀 \\ud800"], ["a\ufffd"])

@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 
+from slp_lightning.data.formats import xlsx
 from slp_lightning.data.formats.xlsx import Workbook
 from slp_lightning.errors import InputError
 from tests.formats.files import tickets, write
@@ -43,7 +44,9 @@ def test_values_are_those_of_openpyxl(tmp_path, epoch):
     assert cells_of(tmp_path / "a.xlsx") == [(1, list(first[:9])), (3, list(third))]
 
 
-def test_shared_texts_runs_formulas_and_prefixes(tmp_path):
+@pytest.mark.parametrize("room", [0, 80, 10_000])
+def test_shared_texts_runs_formulas_and_prefixes(tmp_path, monkeypatch, room):
+    monkeypatch.setattr(xlsx, "_TEXT_BYTES_IN_MEMORY", room)
     link = '<Relationship Id="texts" Type="a/sharedStrings" Target="texts.xml"/></Relationships>'
     texts = (
         "<sst><si><r><t>two </t></r><r><rPr><b/></rPr><t>runs_x000D_</t></r></si><si><t/></si>"

@@ -25,7 +25,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"({_QUOTED}|[^\s{{]+)\s*(.+)")
 # A quote opens only where a value starts, so that an apostrophe inside a word is just that.
 _TOKEN = re.compile(rf"{_QUOTED}|%.*|[,{{}}]|[^\s,{{}}%]+|\s+")
-_WEIGHT = re.compile(r",?\s*\{\s*[\d.eE+-]+\s*\}$")
+_WEIGHT = re.compile(r"\{\s*[\d.eE+-]+\s*\}$")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -188,8 +188,9 @@ class _RowParser:
             except (ValueError, LookupError):
                 pass
         line = _without_comment(line)
-        line, weights = _WEIGHT.subn("", line)
-        self.weighted_rows += weights
+        if weight := _WEIGHT.search(line):
+            line = line[: weight.start()].rstrip().removesuffix(",")
+            self.weighted_rows += 1
         if line.startswith("{"):
             cells = self._sparse_cells(line, where)
             return list(cells), [self._encode(column, cell, where) for column, cell in cells.items()]

@@ -4,8 +4,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\0")) | {0xA0: " "}
+# A header is judged many times over, and may have a column for each of thousands of labels.
+_CACHED_NAMES = 1 << 16
 
 
 def clean_name(name: str) -> str:
@@ -17,6 +20,7 @@ def clean_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.translate(_INVISIBLE)).strip()
 
 
+@lru_cache(maxsize=_CACHED_NAMES)
 def loose_name(name: str) -> str:
     """What is left of a column's name when case, spaces and underscores do not count.
 
@@ -66,6 +70,7 @@ LABEL_NAMES = word_set(
 ID_NAMES = word_set("id uid uuid guid identifier")
 
 
+@lru_cache(maxsize=_CACHED_NAMES)
 def is_role_name(name: str) -> bool:
     """Whether a cell reads like the name of a text, image, label or id column."""
     words = name_words(name)

@@ -198,6 +198,8 @@ class Roles:
     def _names_images(self, column: str) -> bool:
         if set(name_words(column)) & IMAGE_NAMES and not is_numeric(self.block, column):
             return is_unique(self.block, column)
+        if looks_yes_no(self.block, column):
+            return False
         here, cells = self.block.table.path.absolute().parent, self.block.texts(column)
         return names_an_image(here, cells[0]) or bool(folders_holding(here, cells))
 

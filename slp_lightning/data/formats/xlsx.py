@@ -8,6 +8,7 @@ as long, and holds every text of the workbook in memory; it is used here for dat
 
 import posixpath
 import re
+import sys
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from slp_lightning.data.formats.table import Record
 from slp_lightning.limits import MAX_TEXT_LENGTH
 
 _BLOCK = 1 << 16
+_TEXT_BYTES_IN_MEMORY = 32 << 20
 _MAX_COLUMNS = 16384
 # The longest way to write a character in XML is &#x10FFFF;.
 _BYTES_A_CHARACTER = 10
@@ -35,6 +37,30 @@ class Sheet:
     title: str
     visible: bool
     member: str
+
+
+class _SharedTexts:
+    """A list of texts that goes on in a file, once it has filled its share of the memory."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._held: list[str] = []
+        self._room = _TEXT_BYTES_IN_MEMORY
+        self._scratch, self._offsets = scratch, array("q", [0])
+
+    def append(self, text: str) -> None:
+        self._room -= sys.getsizeof(text)
+        if self._room > 0:
+            self._held.append(text)
+        else:
+            self._offsets.append(self._offsets[-1] + self._scratch.write(text.encode()))
+
+    def __getitem__(self, index: int) -> str:
+        if 0 <= index < len(self._held):
+            return self._held[index]
+        if not 0 <= (position := index - len(self._held)) < len(self._offsets) - 1:
+            raise IndexError(f"there is no shared text {index}")
+        start = self._scratch.seek(self._offsets[position])
+        return self._scratch.read(self._offsets[position + 1] - start).decode()
 
 
 class Workbook:
@@ -51,7 +77,7 @@ class Workbook:
     """
 
     def __init__(self, archive: ZipFile, name: str, scratch: IO[bytes]) -> None:
-        self._archive, self._name, self._scratch = archive, name, scratch
+        self._archive, self._name = archive, name
         self.first_uncomputed_row: int | None = None
         main = dict(self._links("").values())["officeDocument"]
         book, links = ElementTree.fromstring(archive.read(main)), self._links(main)
@@ -67,10 +93,10 @@ class Workbook:
         )
         parts = dict(links.values())
         self._formats = self._number_formats(parts["styles"]) if "styles" in parts else {}
-        self._offsets = array("q", [0])
-        self._shared_text = lru_cache(maxsize=1024)(self._stored_text)
+        self._texts = _SharedTexts(scratch)
         if "sharedStrings" in parts:
-            self._store_texts(parts["sharedStrings"])
+            for item in self._children(parts["sharedStrings"], "*"):
+                self._texts.append(_text_of(item, item.tag.removesuffix("si")))
 
     def rows(self, sheet: Sheet) -> Iterator[Record]:
         """Each row's number and its cells, up to the last that is filled."""
@@ -84,9 +110,11 @@ class Workbook:
                 place = cell.get("r")
                 column = _column_number(place.rstrip("0123456789")) if place else column + 1
                 if len(cell) and (value := self._value(cell, namespace, number)) != "":
-                    if column > len(cells):
+                    if column == len(cells) + 1:
+                        cells.append(value)
+                    else:
                         cells += [None] * (column - len(cells))
-                    cells[column - 1] = value
+                        cells[column - 1] = value
             yield number, cells
 
     def count_rows(self, sheet: Sheet) -> int:
@@ -108,7 +136,7 @@ class Workbook:
                 return "=" + formula
             return ""
         if kind == "s":
-            return self._shared_text(int(text))
+            return self._texts[int(text)]
         if kind == "b":
             return text in ("1", "true")
         if kind != "n":
@@ -151,21 +179,9 @@ class Workbook:
         in_use = enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
         return {str(position): meanings.get(style.get("numFmtId"), "") for position, style in in_use}
 
-    def _store_texts(self, member: str) -> None:
-        size = 0
-        for item in self._children(member, "*"):
-            size += self._scratch.write(_text_of(item, item.tag.removesuffix("si")).encode())
-            self._offsets.append(size)
-
-    def _stored_text(self, index: int) -> str:
-        if not 0 <= index < len(self._offsets) - 1:
-            raise ValueError(f"there is no shared text {index}")
-        start = self._scratch.seek(self._offsets[index])
-        return self._scratch.read(self._offsets[index + 1] - start).decode()
-
     def _children(self, member: str, parent_path: str) -> Iterator[Element]:
         """The children of one element, each let go once it is complete. `*` is the path of the root."""
-        # Building the tree in C, and pruning it after each block, is twice as fast as a callback a tag.
+        # Building the tree in C, and pruning it after each block, is quicker than a callback for each tag.
         builder = TreeBuilder()
         document = builder.start("document", {})
         parser, prologue = XMLParser(target=builder), expat.ParserCreate()
