@@ -51,8 +51,8 @@ def read_mat(path: Path | str, options: ReadOptions, *, need_labels: bool = True
         dense = {key for key, _, kind in listed if kind not in ("sparse", "logical")}
         feature_keys, label_keys = _choose(shapes, options, need_labels, path)
         turned = set()
-        for keys in zip(feature_keys, label_keys, strict=False):
-            turned |= _to_turn(shapes, *keys, path)
+        for pair in zip(feature_keys, label_keys, strict=False):
+            turned |= _to_turn(shapes, *pair, path)
         label_keys = label_keys if need_labels else []
         for keys, limit in ((feature_keys, MAX_COLUMNS), (label_keys, MAX_LABELS)):
             sizes = {key: shapes[key][::-1] if key in turned else shapes[key] for key in keys}

@@ -92,7 +92,7 @@ def read_whole(source: Source, options: ReadOptions | None, before: Layout, need
         from slp_lightning.data.formats.matlab import read_mat
 
         return read_mat(path, options, need_labels=need_labels)
-    options = ReadOptions(**given_options(options) | {"encoding": source.encoding})
+    options = replace(ReadOptions(**given_options(options)), encoding=source.encoding)
     if source.format == "libsvm":
         from slp_lightning.data.formats.libsvm import read_libsvm
 
