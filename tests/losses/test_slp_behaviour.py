@@ -91,6 +91,16 @@ def test_a_step_compiles_to_one_graph(solver):
         assert_close((value, logits.grad), value_and_gradient(eager, logits, targets))
 
 
+@pytest.mark.slow
+def test_a_step_that_is_too_large_to_pad_compiles_in_parts(monkeypatch):
+    monkeypatch.setattr("slp_lightning.losses.slp.pairs.MAX_PADDED_ENTRIES", 0)
+    eager, compiled = (set_up(Focal(), Rebalanced(), SLP(solver="fixed")) for _ in range(2))
+    logits, targets = batch()
+    assert_close(
+        torch.compile(step, backend="eager")(compiled, logits, targets), step(eager, logits, targets)
+    )
+
+
 @st.composite
 def problems(draw):
     """Training targets, then a batch's logits and targets: anything from no label at all to every label."""

@@ -134,6 +134,13 @@ def test_a_table_read_in_several_blocks_matches_the_loops(monkeypatch):
     check_against_loops({"v": 2}, masked=True)
 
 
+@pytest.mark.parametrize("solver", ["pgd", "fixed"])
+def test_cells_solved_in_several_blocks_match_the_loops(solver, monkeypatch):
+    monkeypatch.setattr("slp_lightning.losses.slp.solver.CACHED_ENTRIES", 1)
+    monkeypatch.setattr("slp_lightning.losses.slp.solver.MIN_TASKS", 3)
+    check_against_loops({"solver": solver}, weighted=True, masked=True)
+
+
 def test_the_ingredients_and_the_summary_match_the_loops():
     slp, slow = check_against_loops({}, masked=True, seed=6)
     for name, values in slow.ingredients.items():

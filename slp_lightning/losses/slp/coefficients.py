@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from slp_lightning.losses.slp.cells import POSITIVES, Block, Cells, block_height
-from slp_lightning.losses.slp.statistics import ABOVE_ALL, BatchCells, RunningVariance, Scaling, scaled
+from slp_lightning.losses.slp.statistics import ABOVE_ALL, BatchCells, RunningVariance, Scaling
 
 Characteristic = Literal["proportion", "variance", "cooccurrence"]
 
@@ -68,53 +68,58 @@ class Coefficients(nn.Module):
 
         self._num_live = max(int(live_by_line.sum()), 1)
         self._fixed_total = float(totals_by_line.sum())
-        live_counts = [live_by_line[:POSITIVES].sum(), live_by_line[POSITIVES]]
+        live_counts = [[live_by_line[:POSITIVES].sum()], [live_by_line[POSITIVES]]]
         self.register_buffer("fixed", fixed, persistent=False)
         self.register_buffer("live_counts", like.new_tensor(live_counts), persistent=False)
-        weights = like.new_tensor([mix.variance for mix in mixes])
+        weights = like.new_tensor([[mix.variance] for mix in mixes])
         self.register_buffer("variance_weights", weights, persistent=False)
         self.variance = RunningVariance(fixed, like.new_tensor(live_by_line) > 0, unbiased)
 
     def add(self, batch: BatchCells, v: float | None) -> tuple[Tensor, Tensor, Tensor]:
         """Take in a batch. Returns the new cof of its lines, their live cells as 1 and 0, and eta."""
-        fixed = self.fixed.index_select(0, batch.pairs.lines)
-        live = (fixed >= 0).to(fixed.dtype)
+        lines = batch.pairs.lines
+        fixed = self.fixed.index_select(0, lines)
+        live = (fixed + 1).clamp_(0, 1)
         variance = self.variance.add(batch, live)
         scaling = self._weighted_scaling()
-        return scaled(variance, scaling).add_(fixed), live, self._eta(scaling, v)
+        cof = _cof(fixed, variance, *scaling.of_lines(self.variance.sides.index_select(0, lines)))
+        return cof, live, self._eta(scaling, v)
 
     def live(self) -> Tensor:
         return self.fixed >= 0
 
     def table(self) -> Tensor:
         """Every coefficient, with 0 in dead cells."""
-        return scaled(self.variance.values, self._weighted_scaling()).add_(self.fixed).clamp_(min=0)
+        scaling = self._weighted_scaling().of_lines(self.variance.sides)
+        return _cof(self.fixed, self.variance.values, *scaling).clamp_(min=0)
 
     def eta(self, v: float | None) -> Tensor:
         """The live cells' mean if `v` is None, else v fifths of the way from highest to lowest."""
         return self._eta(self._weighted_scaling(), v)
 
     def _weighted_scaling(self) -> Scaling:
-        low, factor = self.variance.scaling()
-        return Scaling(low, factor * self.variance_weights)
+        low, span = self.variance.scaling()
+        return Scaling(low, span / self.variance_weights)
 
     def _eta(self, scaling: Scaling, v: float | None) -> Tensor:
         if v is None:
             moving = self.variance.sums().addcmul_(self.live_counts, scaling.low, value=-1)
-            return (moving.mul_(scaling.factor).sum() + self._fixed_total) / self._num_live
+            return (moving.div_(scaling.span).sum() + self._fixed_total) / self._num_live
         lowest, highest = self._extremes(scaling)
         return highest.lerp(lowest, v / 5)
 
     def _extremes(self, scaling: Scaling) -> tuple[Tensor, Tensor]:
         """The lowest and the highest live coefficient. This is the one pass over the whole table."""
-        fixed, variance = self.fixed, self.variance.values
-        height = block_height(fixed.shape[1]) if fixed.is_cpu else 64 * block_height(fixed.shape[1])
-        last = len(fixed) - 1
-        blocks = [(slice(start, min(start + height, last)), 0) for start in range(0, last, height)]
+        height = block_height(self.fixed.shape[1]) * (1 if self.fixed.is_cpu else 64)
+        tables = (self.fixed, self.variance.values, *scaling.of_lines(self.variance.sides))
         lows, highs = [], []
-        for lines, side in [*blocks, (slice(last, None), 1)]:
-            cof = (variance[lines] - scaling.low[side]).mul_(scaling.factor[side]).add_(fixed[lines])
+        for block in zip(*(table.split(height) for table in tables), strict=True):
+            cof = _cof(*block)
             highs.append(cof.amax())
             lows.append(cof.abs_().amin())  # Dead cells go from far below everything to far above.
         highest = torch.stack(highs).amax().clamp_(min=0)
         return torch.stack(lows).amin().minimum(highest), highest
+
+
+def _cof(fixed: Tensor, variance: Tensor, low: Tensor, span: Tensor) -> Tensor:
+    return (variance - low).div_(span).add_(fixed)

@@ -1,5 +1,8 @@
 """A batch as a list of (row, group) pairs, which stands in for a B x C x C tensor."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -7,44 +10,71 @@ MAX_PADDED_ENTRIES = 2**22
 """Up to this size, an accelerator is given every possible pair rather than be stopped to count them."""
 
 
+@dataclass
 class Pairs:
-    """Each row of a batch, once for each group that it is in: about 4 B pairs, in U groups.
+    """Each row of a batch, once for each group that it is in: about 4 B pairs, sorted into U groups.
 
-    A pair stands for C entries, one in each cell of its group's line.
-
-    Args:
-        targets: B x C zeros and ones, with 0 where unknown.
-        padded: List all pairs, the absent ones with no members. No shape then depends on the data.
+    A pair stands for C entries, one in each cell of its group's line. The positives are the last group, and
+    have all B rows. The N = P - B pairs before them are the *negative pairs*.
 
     Attributes:
-        lines: (U,) the table's lines for the groups, in order. The positives always come last.
+        batch_size: B.
+        lines: (U,) the table's lines for the groups, in order.
+        starts: (U,) each group's first pair.
+        numbers: (P,) 0, 1, 2 and so on.
         rows: (P,) each pair's row in the batch.
         slots: (P,) each pair's position in `lines`.
-        targets: (P, C) the targets of each pair's row.
-        members: (P, C) 1 where the entry is in its group's cell, else 0.
-        shares: (P, 1) a pair's part in its entries' losses: a negative is split between its row's labels.
+        negative: (P, 1) 1 for a negative pair, else 0.
+        shares: (N, 1) each negative pair's part in its row's loss, which is split between the row's labels.
+        genuine: (P, 1) 0 for a pair that is only padding, else 1. None if there is no padding.
     """
 
-    def __init__(self, targets: Tensor, padded: bool) -> None:
-        self.batch_size, num_labels = targets.shape
-        labels_per_row = targets.sum(1, keepdim=True)
-        in_group = torch.cat([targets, 1 - labels_per_row.sign(), torch.ones_like(labels_per_row)], 1)
-        if padded:
-            self.lines = torch.arange(num_labels + 2, device=targets.device)
-            line_of_pair = self.slots = self.lines.repeat_interleave(self.batch_size)
-            self.rows = torch.arange(self.batch_size, device=targets.device).repeat(num_labels + 2)
-        else:
-            line_of_pair, self.rows = in_group.bool().T.nonzero(as_tuple=True)
-            self.lines, self.slots = line_of_pair.unique_consecutive(return_inverse=True)
-        self._pairs = torch.arange(len(self.rows), device=targets.device)
-        self._group_starts = torch.searchsorted(line_of_pair.contiguous(), self.lines)
+    batch_size: int
+    lines: Tensor
+    starts: Tensor
+    numbers: Tensor
+    rows: Tensor
+    slots: Tensor
+    negative: Tensor
+    shares: Tensor
+    genuine: Tensor | None = None
 
-        negative = (line_of_pair <= num_labels).to(targets.dtype).unsqueeze(1)
-        self.targets = self.from_rows(targets)
-        self.members = (self.targets - negative).abs_()
-        if padded:
-            self.members *= in_group.T.reshape(-1, 1)
-        self.shares = (self.from_rows(labels_per_row) * negative).clamp_(min=1).reciprocal_()
+    @classmethod
+    def present(cls, targets: Tensor) -> "Pairs":
+        """The pairs that occur in B x C targets. NumPy has less overhead on lists this short."""
+        values = targets.cpu().numpy()
+        batch_size, num_labels = values.shape
+        in_group = np.empty((num_labels + 2, batch_size), dtype=bool)
+        in_group[:num_labels] = values.T
+        in_group[-2], in_group[-1] = ~in_group[:num_labels].any(0), True
+        line_of_pair, rows = np.divmod(in_group.ravel().nonzero()[0], batch_size)
+        (lines,) = np.bincount(line_of_pair).nonzero()
+        starts, slots = line_of_pair.searchsorted(lines), lines.searchsorted(line_of_pair)
+
+        negative = (line_of_pair[:, None] <= num_labels).astype(values.dtype)
+        negative_rows = rows[:-batch_size]
+        shares = np.reciprocal(np.bincount(negative_rows)[negative_rows, None], dtype=values.dtype)
+        tensors = map(torch.from_numpy, (lines, starts, np.arange(len(rows)), rows, slots, negative, shares))
+        return cls(batch_size, *(tensors if targets.is_cpu else (t.to(targets.device) for t in tensors)))
+
+    @classmethod
+    def padded(cls, targets: Tensor) -> "Pairs":
+        """Every row in every group, so that no shape depends on the data."""
+        batch_size, num_labels = targets.shape
+        lines = torch.arange(num_labels + 2, device=targets.device)
+        numbers = torch.arange(len(lines) * batch_size, device=targets.device)
+        rows, slots = numbers % batch_size, numbers // batch_size
+
+        negative = (slots[:, None] <= num_labels).to(targets.dtype)
+        in_group = torch.cat([targets.T, 1 - targets.amax(1)[None]])
+        shares = (in_group / in_group.sum(0)).reshape(-1, 1)
+        genuine = torch.cat([shares.sign(), shares.new_ones(batch_size, 1)])
+        return cls(batch_size, lines, lines * batch_size, numbers, rows, slots, negative, shares, genuine)
+
+    def signs(self, targets: Tensor) -> Tensor:
+        """From the pairs' P x C targets: 1 in a cell of negatives, -1 in one of positives, else 0."""
+        signs = self.negative - targets
+        return signs if self.genuine is None else signs.mul_(self.genuine)
 
     def from_rows(self, values: Tensor) -> Tensor:
         """B x C to P x C."""
@@ -54,17 +84,18 @@ class Pairs:
         """U x C to P x C."""
         return values.index_select(0, self.slots)
 
-    def sum_by_row(self, values: Tensor) -> Tensor:
-        """P x C to B x C."""
-        return values.new_zeros(self.batch_size, values.shape[1]).index_add_(0, self.rows, values)
-
     def sum_by_cell(self, values: Tensor) -> Tensor:
         """P x C to U x C."""
         # A sum over runs of rows: twice as fast as index_add, and in a fixed order on a GPU too.
-        return torch.embedding_bag(values, self._pairs, self._group_starts)[0]
+        return torch.embedding_bag(values, self.numbers, self.starts)[0]
 
 
 def should_pad(targets: Tensor) -> bool:
     """Whether shapes that are known in advance are worth the arithmetic on absent pairs."""
     small = targets.numel() * targets.shape[1] <= MAX_PADDED_ENTRIES
-    return small and (not targets.is_cpu or torch.compiler.is_compiling())
+    return small and not on_host(targets)
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether its values can be read for free: no accelerator has to catch up, and no graph is broken."""
+    return tensor.is_cpu and not torch.compiler.is_compiling()

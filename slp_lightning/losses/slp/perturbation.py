@@ -16,17 +16,18 @@ from slp_lightning.losses.parts import BaseLoss, Perturbation
 from slp_lightning.losses.slp import solver as solvers
 from slp_lightning.losses.slp.cells import POSITIVES, Cells, as_matrix
 from slp_lightning.losses.slp.coefficients import Characteristic, Coefficients, mixes
-from slp_lightning.losses.slp.pairs import Pairs, should_pad
+from slp_lightning.losses.slp.pairs import Pairs, on_host, should_pad
 from slp_lightning.losses.slp.solver import Solver
-from slp_lightning.losses.slp.statistics import BatchCells, scaled
+from slp_lightning.losses.slp.statistics import BatchCells
 
 
 @dataclass(frozen=True)
 class _Step:
-    """What the last update found. The matrices are U x C, for the lines in `pairs`."""
+    """What the last update found. `active`, `hardness` and `shifts` are U x C, for the lines in `pairs`."""
 
     targets: Tensor
     pairs: Pairs
+    pair_targets: Tensor
     eta: Tensor
     active: Tensor
     hardness: Tensor
@@ -126,14 +127,16 @@ class SLP(Perturbation):
             raise InputError("SLP.update got a batch with no rows: give at least one.")
         logits, targets = logits.to(self._placement.dtype), targets.to(self._placement.dtype)
 
-        pairs = Pairs(targets, padded=should_pad(targets))
-        batch = BatchCells(pairs, logits, targets, mask)
+        pairs = Pairs.padded(targets) if should_pad(targets) else Pairs.present(targets)
+        pair_targets = pairs.from_rows(targets)
+        batch = BatchCells(pairs, logits, pair_targets, mask)
         cof, live, eta = coefficients.add(batch, self.v)
-        active = batch.sizes.sign().mul_(live)
+        active = live.mul_(batch.sizes.clamp(max=1))
         hardness = self._hardness(cof, eta).mul_(active)
         shifts = self._solve(batch, hardness)
-        shifts[POSITIVES].neg_()
-        self._last, self._fresh = _Step(targets, pairs, eta, active, hardness, shifts), True
+        shifts[POSITIVES].mul_(-1)
+        self._last = _Step(targets, pairs, pair_targets, eta, active, hardness, shifts)
+        self._fresh = True
 
     def forward(self, base: BaseLoss, logits: Tensor, targets: Tensor) -> Tensor:
         if self._last is None or not self._fresh or not _same_batch(self._last.targets, targets):
@@ -142,10 +145,14 @@ class SLP(Perturbation):
                 "training call of the loss, with the same arguments. To validate, call loss.eval() first."
             )
         self._fresh = False
-        pairs = self._last.pairs
-        shifted = pairs.from_rows(logits) + pairs.from_cells(self._last.shifts)
-        losses = base(shifted, pairs.targets.to(shifted.dtype))
-        return pairs.sum_by_row(losses * (pairs.members * pairs.shares))
+        # The negative pairs carry the positives too: an entry that is alike in all of them is its own mean.
+        pairs, shifts = self._last.pairs, self._last.shifts
+        negative = slice(-pairs.batch_size)
+        rows, targets = pairs.rows[negative], self._last.pair_targets[negative]
+        pair_shifts = shifts.index_select(0, pairs.slots[negative]).lerp_(shifts[POSITIVES], targets)
+        shifted = logits.index_select(0, rows) + pair_shifts
+        losses = base(shifted, targets.to(shifted.dtype)) * pairs.shares
+        return losses.new_zeros(logits.shape).index_add_(0, rows, losses)
 
     def summary(self) -> dict[str, Tensor]:
         """Scalars about the live cells that had rows in the last batch, for logging; empty before the first.
@@ -206,8 +213,7 @@ class SLP(Perturbation):
     @property
     def scaled_variance(self) -> Tensor:
         """The variance, scaled to [0, 1]."""
-        variance = self._set_up().variance
-        return as_matrix(scaled(variance.values, variance.scaling()).clamp_(min=0))
+        return as_matrix(self._set_up().variance.scaled())
 
     @property
     def scaled_proportion(self) -> Tensor:
@@ -245,7 +251,4 @@ class SLP(Perturbation):
 
 
 def _same_batch(seen: Tensor, targets: Tensor) -> bool:
-    # Comparing values would make an accelerator wait, so there the shape has to do.
-    if targets.is_cpu and not torch.compiler.is_compiling():
-        return torch.equal(seen, targets)
-    return seen.shape == targets.shape
+    return torch.equal(seen, targets) if on_host(targets) else seen.shape == targets.shape

@@ -4,33 +4,47 @@ All three return the shift of the wrong answer's logit, U x C, which lies betwee
 cell's mean BCE with respect to it is the mean probability of the wrong answer.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from slp_lightning.losses.slp.pairs import Pairs, on_host
 from slp_lightning.losses.slp.statistics import BatchCells
 
 Solver = Literal["pgd", "fixed", "bound"]
 
+Rates = Callable[[Tensor, Tensor], Iterable[Tensor]]
+"""From some cells' hardness and divisors to their rates at each step."""
+
 OUT_OF_REACH = 1e4
 """A logit this far below 0 has a probability of exactly 0, whatever the shift."""
+
+CACHED_ENTRIES = 2**16
+"""A CPU thread solves about this many of the pairs' entries at a time, so that all steps run in its cache."""
+
+MIN_TASKS = 256
+"""It takes at least this many tasks at a time, since narrow lines are slow to copy."""
 
 
 def pgd(batch: BatchCells, hardness: Tensor, step: float) -> Tensor:
     """floor(|h| / step) gradient steps of size `step`. A cell that has taken its steps stays put."""
-    signed_steps = (hardness / step).trunc_()
-    steps = signed_steps.abs()
-    units = steps.clamp(min=1).mul_(batch.divisors).reciprocal_().mul_(step)
-    # hardshrink zeroes the cells that are done, at a third of the cost of a boolean mask.
-    return _ascend(batch, (signed_steps.hardshrink(taken).mul_(units) for taken in range(int(steps.max()))))
+
+    def rates(hardness: Tensor, divisors: Tensor) -> Iterator[Tensor]:
+        signed_steps = (hardness / step).trunc_()
+        steps = signed_steps.abs()
+        units = steps.clamp(min=1).mul_(divisors).reciprocal_().mul_(step)
+        # hardshrink zeroes the cells that are done, at a third of the cost of a boolean mask.
+        return (signed_steps.hardshrink(taken).mul_(units) for taken in range(int(steps.max())))
+
+    return _solve(batch, hardness, rates)
 
 
 def fixed(batch: BatchCells, hardness: Tensor, steps: int) -> Tensor:
     """`steps` gradient steps of size h / `steps`."""
-    return _ascend(batch, repeat(hardness / (batch.divisors * steps), steps))
+    return _solve(batch, hardness, lambda hardness, divisors: repeat(hardness / (divisors * steps), steps))
 
 
 def bound(hardness: Tensor) -> Tensor:
@@ -38,12 +52,21 @@ def bound(hardness: Tensor) -> Tensor:
     return hardness.clone()
 
 
-def _ascend(batch: BatchCells, rates_by_step: Iterable[Tensor]) -> Tensor:
-    """Step by step, add rate x the sum of the cell's wrong-answer probabilities."""
-    pairs = batch.pairs
+def _solve(batch: BatchCells, hardness: Tensor, rates: Rates) -> Tensor:
+    """The tasks do not depend on each other, so a CPU takes a block of them at a time."""
     # Entries outside the cells add nothing to the sums, with no mask inside the loop.
     wrong_logits = batch.wrong_logits.add(batch.members - 1, alpha=OUT_OF_REACH)
-    shifts = torch.zeros_like(batch.sizes)
+    if hardness.shape[1] <= MIN_TASKS or not on_host(hardness):
+        return _ascend(batch.pairs, wrong_logits, rates(hardness, batch.divisors))
+    width = max(CACHED_ENTRIES * torch.get_num_threads() // len(wrong_logits), MIN_TASKS)
+    blocks = zip(*(table.split(width, 1) for table in (wrong_logits, hardness, batch.divisors)), strict=True)
+    shifts = [_ascend(batch.pairs, logits.contiguous(), rates(*cells)) for logits, *cells in blocks]
+    return torch.cat(shifts, 1)
+
+
+def _ascend(pairs: Pairs, wrong_logits: Tensor, rates_by_step: Iterable[Tensor]) -> Tensor:
+    """Step by step, add rate x the sum of the cell's wrong-answer probabilities."""
+    shifts = wrong_logits.new_zeros(len(pairs.lines), wrong_logits.shape[1])
     for rates in rates_by_step:
         probs = pairs.from_cells(shifts).add_(wrong_logits).sigmoid_()
         shifts.addcmul_(rates, pairs.sum_by_cell(probs))
