@@ -42,6 +42,21 @@ def test_training_equals_the_direct_form(rows_a_chunk, dead_layer, monkeypatch):
     torch.testing.assert_close(outcome(result.logits, result.penalty), expected, **EXACT)
 
 
+@pytest.mark.parametrize("dead_layer", [None, "decoder1", "decoder2"])
+def test_training_equals_the_direct_form_in_float32(dead_layer):
+    # Float32 products may go to another library than float64 ones.
+    features, targets = make_data(num_rows=7)
+    head = built(DELA(latent_size=5), features, targets)
+    if dead_layer:
+        torch.nn.init.constant_(getattr(head, dead_layer).bias, -100)
+    torch.manual_seed(1)
+    logits = head.training_pass(features, targets, None).logits
+    torch.manual_seed(1)
+    expected, _ = direct_training_pass(head, features)
+    outcomes = [(x, gradients(head, x.square().mean())) for x in (logits, expected)]
+    torch.testing.assert_close(*outcomes, atol=1e-4, rtol=1e-4)
+
+
 def test_prediction_equals_the_direct_form():
     features, targets = make_data(dtype=torch.float64)
     head = built(DELA(dropout=0.5), features, targets).eval()
