@@ -2,10 +2,10 @@
 extends: dela.yaml
 title: DELA and its rivals on small sets
 datasets:
-  flags: {config: flags, set: {trainer.max_epochs: 60, selection.patience: 15, data.batch_size: 32}}
-  emotions: {config: emotions, set: {trainer.max_epochs: 30, selection.patience: 8, data.batch_size: 64}}
-  yeast: {config: yeast, set: {trainer.max_epochs: 15, selection.patience: 5}}
-  enron: {config: enron, set: {trainer.max_epochs: 15, selection.patience: 5}, folds: [0]}
+  emotions: {config: emotions, set: {trainer.max_epochs: 30, selection.patience: 10, data.batch_size: 64}}
+  flags: {config: flags, set: {trainer.max_epochs: 40, selection.patience: 10, data.batch_size: 32}}
+  enron: {config: enron, set: {trainer.max_epochs: 20, selection.patience: 6}, folds: [0]}
+  yeast: {config: yeast, set: {trainer.max_epochs: 20, selection.patience: 6}}
 methods:
   DELA: dela
   LIFT: lift

@@ -181,6 +181,7 @@ def test_mistakes_are_refused_before_anything_trains(bench, capsys, method, opti
     assert bench.trained == []
 
 
+@pytest.mark.slow
 def test_wandb_gets_runs_grouped_by_method_and_the_table(bench):
     bench.describe(methods={"Plain": "erm"})
     assert bench.compare("--config", "configs/wandb.yaml") == 0
