@@ -67,9 +67,13 @@ class Calibration:
             slopes, offsets = start[:, 0], np.where(flat, refitted[:, 1], offsets)
         return cls(slopes.copy(), offsets.copy())
 
+    def logits(self, raw_logits: np.ndarray) -> np.ndarray:
+        """The log-odds of the calibrated probabilities, N x C, in float64."""
+        return raw_logits * self.slopes + self.offsets
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """N x C, in float64."""
-        return expit(logits * self.slopes + self.offsets)
+        return expit(self.logits(logits))
 
     def raw_logits(self, calibrated_logits: np.ndarray) -> np.ndarray:
         """The raw logits that are mapped to these, one for each label, in float32."""

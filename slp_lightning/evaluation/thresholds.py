@@ -20,7 +20,7 @@ class ThresholdRule(ABC):
     needs_validation: ClassVar[bool] = True
     """Whether `fit` reads anything but `label_counts`."""
     calibrated: bool = False
-    """Whether the cuts of `fit` are meant for calibrated logits, and must be mapped back to raw ones."""
+    """Whether `fit` should get calibrated logits, so that its cuts must be mapped back to raw ones."""
 
     @abstractmethod
     def fit(
@@ -112,10 +112,11 @@ class PerLabel(ThresholdRule):
     Args:
         min_positives: The validation positives that a label needs for a cut of its own. Labels with fewer
             are pooled with others of similar training frequency, until the pool has that many.
+        calibrated: The labels of a pool share a calibrated probability, and not a raw logit.
     """
 
-    def __init__(self, min_positives: int = 20) -> None:
-        self.min_positives = _checked_min_positives(min_positives)
+    def __init__(self, min_positives: int = 20, calibrated: bool = False) -> None:
+        self.min_positives, self.calibrated = _checked_min_positives(min_positives), calibrated
 
     def fit(
         self,

@@ -63,7 +63,7 @@ def _top(logits: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.n
     """Each row's best labels, the earlier of two tied ones first, and their probabilities: NaN if unknown."""
     count, found = min(max(KS), logits.shape[1]), []
     for rows in row_blocks(logits):
-        scores = np.nan_to_num(logits[rows] * calibration.slopes + calibration.offsets, nan=-np.inf)
+        scores = np.nan_to_num(calibration.logits(logits[rows]), nan=-np.inf)
         best = np.empty((len(scores), count), dtype=np.intp)
         unused = np.ones(scores.shape, dtype=bool)
         for rank in range(count):

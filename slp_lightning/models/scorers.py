@@ -58,7 +58,12 @@ class Network(Scorer):
     def features(self, batch: Any) -> Tensor:
         """The head's input. A frozen encoder has done its work in `prepare`."""
         inputs = batch[0] if self.name_evidence else batch
-        features = inputs if self.encoder.frozen else self.encoder(inputs)
+        return self.for_head(inputs if self.encoder.frozen else self.encoder(inputs))
+
+    def for_head(self, features: Any) -> Tensor:
+        """The encoder's output in a form that the head takes, so that any head fits any encoder."""
+        if self.encoder.gives_tokens and not self.head.takes_tokens:
+            return features.sum(1) / (features.abs().sum(2, keepdim=True) > 0).sum(1).clamp(min=1)
         if isinstance(features, SparseRows) and not self.head.takes_sparse:
             return features.dense(self.encoder.out_features)
         return features

@@ -37,7 +37,7 @@ class _Graph(nn.Module):
         batch = tensors[0] if len(named) == 1 else named
         members = []
         for network in self.networks:
-            features = network.encoder(batch)
+            features = network.for_head(network.encoder(batch))
             members.append(network.with_name_evidence(network.head(features), features, (batch, matches)))
         logits = members[0] if len(members) == 1 else mean_probability(members)
         return logits, (logits * self.slopes + self.offsets).sigmoid()

@@ -49,15 +49,19 @@ def finish(
         rule = Fixed()
         result.notes.append("With no validation rows, the last epoch and a threshold of 0.5 are used.")
     evidence = scores.get("val") or Scores.empty(len(train.label_names))
-    held_out = (evidence.logits, evidence.targets, train.label_counts, evidence.mask)
-    calibration, cuts = Calibration.fit(*held_out), rule.fit(*held_out)
+    truth = (evidence.targets, train.label_counts, evidence.mask)
+    calibration = Calibration.fit(evidence.logits, *truth)
+    if rule.calibrated:
+        thresholds = calibration.raw_logits(rule.fit(calibration.logits(evidence.logits), *truth))
+    else:
+        thresholds = rule.fit(evidence.logits, *truth)
 
     model = FinishedModel(
         scorer=scorer,
         label_names=train.label_names,
         label_counts=train.label_counts.tolist(),
         label_groups=data.label_groups(train),
-        thresholds=calibration.raw_logits(cuts) if rule.calibrated else cuts,
+        thresholds=thresholds,
         layout=train.layout,
         config=config,
         data_hashes=data_hashes or splits.hashes,

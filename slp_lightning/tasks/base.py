@@ -86,10 +86,10 @@ class MultiLabelTask(ScoringTask):
                 f"{type(head).__name__} has an objective of its own, and would ignore the configured loss. "
                 "Use its file in configs/methods, or pass --model.loss null."
             )
-        if head.takes_tokens != encoder.gives_tokens:
+        if head.takes_tokens and not encoder.gives_tokens:
             raise InputError(
-                "AttentionHead goes with a transformer's --model.encoder.pooling none, and neither works "
-                f"alone. This run has {type(head).__name__} on {type(encoder).__name__}."
+                f"{type(head).__name__} attends to tokens, but {type(encoder).__name__} gives one vector a row. "
+                "Use a transformer with --model.encoder.pooling none, or another --model.head."
             )
         if name_evidence and self.kind != "text":
             raise InputError("Label names can only be matched with texts. Pass --model.name_evidence null.")

@@ -1,6 +1,7 @@
 """A vision transformer from the transformers library as an image encoder."""
 
 import json
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -24,8 +25,10 @@ class VisionTransformerEncoder(PixelEncoder):
     Args:
         name: A model on the Hugging Face hub, or a folder written by `save_pretrained`.
         size: The side of the square that images are resized to.
-        pooling: The class token beside the mean of the patches, either alone, or every token, for
-            `AttentionHead`.
+        pooling: The class token beside the mean of the patches, either alone, or the class token and a
+            grid of patches, for `AttentionHead`.
+        grid: With `pooling: none`, the patches are averaged down to at most this many a side. Frozen features
+            take 4 x (grid x grid + 1) x the model's width bytes an image, on disk and in memory.
         augment: Crop, flip and jitter the training images. A frozen encoder sees them plain.
         frozen: Train only the head, on features that are computed once and cached.
     """
@@ -35,12 +38,15 @@ class VisionTransformerEncoder(PixelEncoder):
         name: str = "facebook/dinov2-small",
         size: int = 224,
         pooling: Pooling = "cls_and_mean",
+        grid: int = 8,
         augment: bool = True,
         frozen: bool = False,
     ) -> None:
         super().__init__()
+        if grid < 1:
+            raise InputError(f"--model.encoder.grid is {grid}. It must be at least 1.")
         self.name, self.size, self.pooling, self.augment, self.frozen = name, size, pooling, augment, frozen
-        self.gives_tokens = pooling == "none"
+        self.grid, self.gives_tokens = grid, pooling == "none"
 
     def setup(self, train_inputs: Inputs) -> None:
         from transformers import AutoModel, ImageProcessingMixin
@@ -73,17 +79,21 @@ class VisionTransformerEncoder(PixelEncoder):
         self._config = json.loads(model.config.to_json_string())
         # DDP refuses unused parameters, and a freshly initialised pooler would change the cache key.
         model.pooler = model.embeddings.mask_token = None  # type: ignore[union-attr]
-        self.assemble(_Pooled(model, self.pooling), preprocessing)
+        self.assemble(_Pooled(model, self.pooling, self.grid), preprocessing)
 
 
 class _Pooled(nn.Module):
-    def __init__(self, model: "PreTrainedModel", pooling: Pooling) -> None:
+    def __init__(self, model: "PreTrainedModel", pooling: Pooling, grid: int) -> None:
         super().__init__()
-        self.model, self.pooling = model, pooling
+        self.model, self.pooling, self.grid = model, pooling, grid
 
     def forward(self, pixels: Tensor) -> Tensor:
         tokens = self.model(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state
         if self.pooling == "none":
-            return tokens
+            side = math.isqrt(tokens.shape[1] - 1)
+            # Some models put register tokens between the class token and the patches.
+            patches = tokens[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+            patches = nn.functional.adaptive_avg_pool2d(patches, min(self.grid, side))
+            return torch.cat([tokens[:, :1], patches.flatten(2).transpose(1, 2)], dim=1)
         parts = {"cls": tokens[:, 0], "mean": tokens[:, 1:].mean(1)}
         return torch.cat([parts[name] for name in self.pooling.split("_and_")], dim=1)

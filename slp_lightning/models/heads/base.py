@@ -43,7 +43,7 @@ class Head(nn.Module, ABC):
     """Whether `forward` takes `SparseRows`. Otherwise sparse features are made dense for it."""
 
     takes_tokens: ClassVar[bool] = False
-    """Whether `forward` takes rows x tokens x features."""
+    """Whether `forward` takes rows x tokens x features. Otherwise tokens are averaged for it."""
 
     def feature_limit(self, num_labels: int) -> int:
         """The most features that an encoder should make for this head, if it is free to choose."""
