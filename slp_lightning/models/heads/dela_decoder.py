@@ -80,8 +80,9 @@ def _first_layer(clean: Tensor, noise: Tensor, gates: Tensor, weight1: Tensor) -
 def _live_units(activations: Tensor, out: Tensor) -> Tensor:
     """The units that are on for any pair, kept in `out`. NaN counts as on, so that divergence shows."""
     peaks = activations.amax(1)
-    # A few dead units round the count up, since oneDNN compiles a kernel for each new shape.
-    count = 16 * math.ceil(int(peaks.count_nonzero()) / 16)
+    # A few dead units round the count up, since oneDNN compiles and keeps a kernel for each new shape.
+    multiple = 32 if _HAS_WIDE_ONEDNN else 16
+    count = multiple * math.ceil(int(peaks.count_nonzero()) / multiple)
     return out[:count].copy_(peaks.topk(min(count, len(peaks)), sorted=False).indices)
 
 
