@@ -1,6 +1,6 @@
 """Time DELA's factorised form against its direct form, and measure the peak memory of a training step.
 
-    python benchmarks/dela_step.py
+    python -m benchmarks.dela_step
 
 Times are the process's CPU time on one thread, the best of a few runs. The weights are untrained. That is the
 factorised form's worst case: training shrinks the noise, and with it the number of live units.
@@ -9,17 +9,16 @@ factorised form's worst case: training shrinks the noise, and with it the number
 import multiprocessing
 import resource
 import sys
-import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))  # the direct form lives with the tests
-
+from benchmarks._timing import cpu_seconds, show
+from slp_lightning.cli.process import tune_for_torch
 from slp_lightning.models.heads import DELA
 from tests.heads.direct_dela import direct_prediction, direct_training_pass
 
@@ -28,6 +27,7 @@ MANY_LABELS = 1000
 
 
 def make_problem(num_rows: int, num_labels: int) -> tuple[DELA, Tensor, Tensor]:
+    tune_for_torch()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     head = DELA(beta=1e-4)
@@ -47,48 +47,53 @@ def training_step(head: DELA, features: Tensor, targets: Tensor, direct: bool) -
     (loss + penalty).backward()
 
 
-def best_seconds(work: Callable[[], object], repeats: int) -> float:
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        work()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def report_memory(num_rows: int, direct: bool) -> None:
+def step_megabytes(num_rows: int, direct: bool) -> float:
     problem = make_problem(num_rows, MANY_LABELS)
     before = peak_megabytes()
     training_step(*problem, direct)
-    form = "direct" if direct else "factorised"
-    print(f"  {form:<12}{num_rows:>4} rows{peak_megabytes() - before:>8.0f} MB", flush=True)
+    return peak_megabytes() - before
 
 
-def report_times(name: str, direct: float, factorised: float) -> None:
-    print(f"  {name:<12}{direct * 1e3:>9.1f} ms{factorised * 1e3:>9.1f} ms{direct / factorised:>9.1f}x")
+def memory() -> None:
+    # A process's peak memory never falls, so each step gets a fresh one, started before this one has grown.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        direct, ours, larger = pool.map(step_megabytes, (ROWS, ROWS, 4 * ROWS), (True, False, False))
+    show(
+        f"DELA, peak memory of a training step, {MANY_LABELS:,} labels",
+        f"+{ours:.0f} MB; +{larger:.0f} MB with four times the rows",
+        f"+{direct:.0f} MB (direct form)",
+        f"{direct / ours:.1f}x less",
+        "bounded",
+        larger < 1.5 * ours,
+    )
+
+
+def race(
+    work: str, ours: Callable[[], object], direct: Callable[[], object], target: int, repeats: int
+) -> None:
+    """`repeats` is for our side: a call of a few milliseconds needs more of them to find a warm cache."""
+    rounds = [(cpu_seconds(ours, repeats), cpu_seconds(direct, 2)) for _ in range(2)]
+    seconds, direct_seconds = map(min, zip(*rounds, strict=True))
+    gain = direct_seconds / seconds
+    times = f"{seconds * 1e3:,.1f} ms", f"{direct_seconds * 1e3:,.1f} ms (direct form)"
+    show(
+        f"DELA, {work}, {LABELS} labels", *times, f"{gain:.1f}x faster", f"at least {target}x", gain >= target
+    )
 
 
 def main() -> None:
-    # A process's peak memory never falls, so each step gets a fresh one, started before this one has grown.
-    print(f"Growth of peak memory in one training step, {MANY_LABELS} labels", flush=True)
-    for num_rows, direct in (ROWS, True), (ROWS, False), (4 * ROWS, False):
-        process = multiprocessing.get_context("spawn").Process(target=report_memory, args=(num_rows, direct))
-        process.start()
-        process.join()
-
+    memory()
     head, features, targets = make_problem(ROWS, LABELS)
-    print(f"{ROWS} rows, {FEATURES} features, {LABELS} labels")
-    print(f"  {'':<12}{'direct':>12}{'factorised':>12}{'speed-up':>10}")
     step = partial(training_step, head, features, targets)
-    report_times("training", best_seconds(partial(step, True), 2), best_seconds(partial(step, False), 3))
+    race("training step", partial(step, False), partial(step, True), target=2, repeats=2)
     head.eval()
     with torch.no_grad():
-        direct_seconds = best_seconds(partial(direct_prediction, head, features), 2)
-        report_times("prediction", direct_seconds, best_seconds(partial(head, features), 20))
+        ours, direct = partial(head, features), partial(direct_prediction, head, features)
+        race("prediction", ours, direct, target=100, repeats=20)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,24 @@
 """Time SLP's share of a training step (update, loss and backward) beside its baselines.
 
-    python benchmarks/slp_step.py [small] [scaling] [dense]
+    python -m benchmarks.slp_step [small] [scaling] [dense] [whole]
 
-Times are process CPU time on one thread, the median of several rounds in which the rivals take turns.
+Times are CPU time on one thread: each batch's best over several rounds, in which the rivals take turns.
+Run `small` on an idle machine: other work slows SLP's step more than the baseline's much shorter one.
 """
 
 import argparse
 import resource
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 
+from benchmarks._timing import cpu_seconds, show
+from slp_lightning.cli.process import tune_for_torch
 from slp_lightning.losses import SLP, Focal, MultiLabelLoss, Rebalanced
 from slp_lightning.losses.slp.solver import Solver
 
@@ -57,11 +58,13 @@ class Workload:
 
         return step
 
-    def seconds(self, step: Step, num_batches: int = NUM_BATCHES) -> float:
-        start = time.process_time()
-        for logits, targets in self.batches[:num_batches]:
+    def seconds(self, step: Step, num_batches: int = NUM_BATCHES) -> list[float]:
+        """The time of a step and its backward pass, on each batch in turn."""
+
+        def run(logits: Tensor, targets: Tensor) -> None:
             step(logits.detach().requires_grad_(), targets).backward()
-        return (time.process_time() - start) / num_batches
+
+        return [cpu_seconds(partial(run, *batch), 1) for batch in self.batches[:num_batches]]
 
 
 class DenseSLP:
@@ -115,26 +118,31 @@ class DenseSLP:
         return (losses * self.plain.weighting(targets)).mean()
 
 
-def medians(rivals: list[Callable[[], float]], rounds: int) -> list[float]:
-    times = [[measure() for measure in rivals] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+def race(rivals: list[Callable[[], list[float]]], rounds: int) -> list[float]:
+    """Each rival's mean time for a batch."""
+    times = [[measure() for measure in rivals] for _ in range(rounds)]
+    return [float(np.min(own, axis=0).mean()) for own in zip(*times, strict=True)]
 
 
 def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def show(work: str, seconds: float, baseline: str, baseline_seconds: float, result: str, target: str) -> None:
-    ours, theirs = f"{seconds * 1e3:.2f} ms", f"{baseline_seconds * 1e3:.2f} ms"
-    print(f"{work:<22}{ours:>10}   {baseline:<16}{theirs:>12}   {result:<14}target: {target}")
+def ms(seconds: float) -> str:
+    return f"{seconds * 1e3:,.2f} ms"
+
+
+def show_cost(work: str, seconds: float, baseline: str, baseline_seconds: float, limit: float) -> None:
+    ratio = seconds / baseline_seconds
+    theirs = f"{ms(baseline_seconds)} ({baseline})"
+    show(work, ms(seconds), theirs, f"{ratio:.1f}x", f"at most {limit}x", ratio <= limit)
 
 
 def small() -> None:
     work = Workload(80)
-    steps = [work.step(solver) for solver in (None, "fixed", "pgd")]
-    plain, fixed, pgd = medians([partial(work.seconds, step) for step in steps], rounds=15)
-    show("80 labels, fixed", fixed, "R-BCE-Focal", plain, f"{fixed / plain:.1f}x", "at most 5x")
-    show("80 labels, pgd", pgd, "R-BCE-Focal", plain, f"{pgd / plain:.1f}x", "at most 12x")
+    plain, fixed, pgd = race([partial(work.seconds, work.step(name)) for name in (None, "fixed", "pgd")], 30)
+    show_cost("SLP, 80 labels, `fixed`", fixed, "R-BCE-Focal", plain, 5)
+    show_cost("SLP, 80 labels, `pgd`", pgd, "R-BCE-Focal", plain, 12)
 
 
 def dense() -> None:
@@ -146,28 +154,66 @@ def dense() -> None:
         gradients = [torch.autograd.grad(value, logits)[0] for value in values]
         torch.testing.assert_close(*values, rtol=1e-4, atol=0)
         torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-10)
-    ours, theirs = medians([lambda: work.seconds(steps[0]), lambda: work.seconds(steps[1], 1)], rounds=2)
-    show("1,000 labels, fixed", ours, "dense form", theirs, f"{theirs / ours:.0f}x faster", "at least 100x")
+    ours, theirs = race([partial(work.seconds, steps[0]), partial(work.seconds, steps[1], 1)], 2)
+    name, gain = "SLP, 1,000 labels, `fixed`", theirs / ours
+    show(name, ms(ours), f"{ms(theirs)} (dense form)", f"{gain:.0f}x faster", "at least 100x", gain >= 100)
 
 
 def scaling() -> None:
     works = [Workload(1_000), Workload(10_000)]
     before = peak_bytes()
     for solver in ("fixed", "pgd"):
-        few, many = medians([partial(work.seconds, work.step(solver), 5) for work in works], rounds=3)
-        show(f"10,000 labels, {solver}", many, "1,000 labels", few, f"{many / few:.1f}x", "at most 15x")
-    gigabytes = (peak_bytes() - before) / 1e9
-    print(f"10,000 labels: a peak of {gigabytes:.2f} GB more than before setup; target: at most 1.5 GB")
+        few, many = race([partial(work.seconds, work.step(solver), 5) for work in works], 4)
+        show_cost(f"SLP(M), 10,000 labels, `{solver}`", many, "1,000 labels", few, 15)
+    growth = (peak_bytes() - before) / 1e9
+    name = "SLP(M), 10,000 labels, peak memory"
+    show(name, f"+{growth:.2f} GB", "before `setup`", "", "at most 1.5 GB", growth <= 1.5)
+
+
+def show_share(name: str, encode: Callable[[], Tensor], encoder: nn.Module, head: nn.Linear) -> None:
+    """SLP's added time is below the noise of a whole step, so it is timed apart and added to one."""
+    work = Workload(head.out_features)
+    plain, with_slp = race([partial(work.seconds, work.step(name)) for name in (None, "pgd")], 5)
+    loss, (_, targets) = work.step(None), work.batches[0]
+    optimizer = torch.optim.AdamW([*encoder.parameters(), *head.parameters()])
+
+    def training_step() -> None:
+        optimizer.zero_grad()
+        loss(head(encode()), targets).backward()
+        optimizer.step()
+
+    step, added = cpu_seconds(training_step, 2), with_slp - plain
+    ratio = 1 + added / step
+    name, theirs = f"A step of {name} with SLP, {head.out_features} labels", f"{step:.1f} s (R-BCE-Focal)"
+    show(name, f"+{ms(added)}", theirs, f"{ratio:.4f}x", "at most 1.02x", ratio <= 1.02)
+
+
+def whole() -> None:
+    # Imported here, as they take seconds that the other rows need not pay.
+    from torchvision.models import resnet50
+    from transformers import BertConfig, BertModel
+
+    resnet = resnet50().to(memory_format=torch.channels_last)
+    resnet.fc = nn.Identity()
+    images = torch.randn(BATCH_SIZE, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    for num_labels in (20, 80):
+        show_share("ResNet-50", partial(resnet, images), resnet, nn.Linear(2048, num_labels))
+
+    config = BertConfig(hidden_size=384, num_hidden_layers=6, num_attention_heads=12, intermediate_size=1536)
+    minilm = BertModel(config, add_pooling_layer=False)
+    tokens = torch.randint(config.vocab_size, (BATCH_SIZE, 128))
+    show_share("MiniLM-L6", lambda: minilm(tokens).last_hidden_state.mean(1), minilm, nn.Linear(384, 90))
 
 
 def main() -> None:
-    # The dense form comes last, as it would raise the peak that the memory figure starts from.
-    rows = {row.__name__: row for row in (small, scaling, dense)}
+    # The last two would raise the peak that the memory figure starts from.
+    rows = {row.__name__: row for row in (small, scaling, dense, whole)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}; all by default")
     chosen = parser.parse_args().rows or list(rows)
     if not set(chosen) <= set(rows):
         parser.error(f"choose from {', '.join(rows)}")
+    tune_for_torch()
     torch.set_num_threads(1)
     for name, row in rows.items():
         if name in chosen:
