@@ -87,7 +87,8 @@ def image() -> None:
             noise.resize((500, 375)).save(path, quality=90)
         rows = zipf_rows("image", paths, 20)
         encoder = {"class_path": "TimmEncoder", "name": "resnet50", "pretrained": False, "frozen": False}
-        (ours,) = fit_epochs(["configs/image.yaml", PLAIN_LOSS, {"model.encoder": encoder}], rows, epochs=1)
+        # The first epoch also pays for growing the heap, which the baseline would then inherit.
+        _, ours = fit_epochs(["configs/image.yaml", PLAIN_LOSS, {"model.encoder": encoder}], rows, epochs=2)
 
     # The baseline gets the faster memory format too.
     model = timm.create_model("resnet50", num_classes=20).to(memory_format=torch.channels_last)

@@ -129,14 +129,23 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
     ) -> Iterator[PredictionBatch]:
         """The `predict` file in global batches, read a piece at a time."""
         path = Path(str(self.predict))
-        for chunk in stream_inputs(path, self, kind=self.kind, like=like or None, keep_columns=keep_columns):
-            for start in range(0, len(chunk.ids), self.batch_size):
-                window = slice(start, start + self.batch_size)
-                rows = np.arange(len(chunk.ids))[window]
-                share = Share(len(rows), trainer.global_rank, trainer.world_size)
-                own = take_inputs(chunk.inputs, rows[share.rows])
+        # An image's features can be large, and it is slow enough that small pieces cost nothing.
+        piece = self.batch_size * max((64 if self.kind == "image" else 2048) // self.batch_size, 1)
+        for chunk in stream_inputs(
+            path, self, kind=self.kind, like=like or None, keep_columns=keep_columns, chunk_rows=piece
+        ):
+            if not (count := len(chunk.ids)):
+                continue
+            batches = np.split(np.arange(count), range(self.batch_size, count, self.batch_size))
+            shares = [Share(len(rows), trainer.global_rank, trainer.world_size) for rows in batches]
+            own = [rows[share.rows] for rows, share in zip(batches, shares, strict=True)]
+            # Only this rank's rows are prepared, since that is where a frozen encoder does its work.
+            prepared = np.concatenate(own)
+            store = scorer.prepare(take_inputs(chunk.inputs, prepared))
+            for rows, share, own_rows in zip(batches, shares, own, strict=True):
+                window = slice(rows[0], rows[-1] + 1)
                 kept = {name: values[window] for name, values in chunk.kept.items()}
-                inputs = scorer.prepare(own).take(np.arange(len(own)))
+                inputs = store.take(prepared.searchsorted(own_rows))
                 yield PredictionBatch(inputs, share, Passengers(chunk.ids[window], kept))
 
 

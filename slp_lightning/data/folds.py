@@ -1,7 +1,6 @@
 """Cross-validation with a shared hold-out, the protocol of DELA (Hang and Zhang 2022)."""
 
 import numpy as np
-from sklearn.model_selection import KFold
 
 from slp_lightning.errors import InputError
 
@@ -19,6 +18,8 @@ def cross_validation(
     >>> [len(part) for part in cross_validation(5000, fold=0)]
     [4050, 500, 450]
     """
+    from sklearn.model_selection import KFold
+
     if folds < 2:
         raise InputError(f"Cross-validation needs at least 2 folds, not {folds}.")
     if not 0 <= fold < folds:

@@ -25,7 +25,7 @@ from slp_lightning.models.encoders import Encoder
 from slp_lightning.models.heads import DirectHead, Head, LinearHead
 from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.scorers import Network
-from slp_lightning.tasks.optimization import Schedule, parameter_groups
+from slp_lightning.tasks.optimization import Schedule, parameter_groups, prefer_fused
 from slp_lightning.tasks.scoring import ScoringTask
 from slp_lightning.tasks.warm_start import start_from
 
@@ -198,6 +198,8 @@ class MultiLabelTask(ScoringTask):
         optimizer = self.make_optimizer(groups)
         for group in optimizer.param_groups:
             group["lr"] *= group.pop("lr_factor")
+        if self.device.type == "cuda":
+            prefer_fused(optimizer)
 
         total_steps = self.trainer.estimated_stepping_batches
         self.trainer.fit_loop.setup_data()

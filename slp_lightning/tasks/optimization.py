@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from slp_lightning.errors import InputError
 
@@ -71,6 +72,14 @@ def parameter_groups(part: nn.Module, decay_biases: bool) -> list[dict[str, Any]
         | ({"labelwise": True} if by_label else {})
         for (factor, decay, by_label), parameters in groups.items()
     ]
+
+
+def prefer_fused(optimizer: Optimizer) -> None:
+    """Take each step in one kernel, if the optimiser can and its implementation was left open."""
+    if type(optimizer) in (Adam, AdamW, SGD):
+        for group in optimizer.param_groups:
+            if group["fused"] is None and group["foreach"] is None:
+                group["fused"] = True
 
 
 def _with_lr_factors(module: nn.Module, factor: float) -> Iterator[tuple[nn.Parameter, float]]:

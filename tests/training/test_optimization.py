@@ -11,6 +11,7 @@ from slp_lightning.data.digits import Digits
 from slp_lightning.losses import LC, SLP, MultiLabelLoss
 from slp_lightning.models.encoders import SmallCNN
 from slp_lightning.tasks import ImageTask, Schedule
+from slp_lightning.tasks.optimization import prefer_fused
 
 
 @pytest.mark.parametrize(
@@ -67,3 +68,19 @@ def test_a_long_run_is_announced_in_its_first_minute(caplog, steps, warned):
         for step in range(30):
             forecast.on_train_batch_start(trainer, SimpleNamespace(kind="text"), None, step)
     assert caplog.text.count("up to 2.0 hours. configs/text_fast.yaml") == warned
+
+
+@pytest.mark.parametrize("optimizer_class", [torch.optim.AdamW, torch.optim.SGD, torch.optim.RMSprop])
+def test_fusing_leaves_the_steps_unchanged(optimizer_class):
+    def weights_after_steps(fuse):
+        weights = torch.nn.Parameter(torch.linspace(-1, 1, 5))
+        optimizer = optimizer_class([weights], lr=0.1, weight_decay=0.1)
+        if fuse:
+            prefer_fused(optimizer)
+        assert bool(optimizer.param_groups[0].get("fused")) == (fuse and "fused" in optimizer.defaults)
+        for _ in range(3):
+            weights.grad = weights.detach().sin()
+            optimizer.step()
+        return weights
+
+    torch.testing.assert_close(weights_after_steps(True), weights_after_steps(False))
