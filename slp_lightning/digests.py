@@ -19,6 +19,11 @@ def row_digests(inputs: Inputs, kind: Kind) -> list[bytes]:
     return [_digest(_image_bytes(image)) for image in inputs]
 
 
+def short_digests(digests: list[bytes]) -> np.ndarray:
+    """The first 8 bytes of each hash as an integer, which is how a model remembers its training rows."""
+    return np.frombuffer(b"".join(digests), dtype="<i8")[::2].astype(np.int64)
+
+
 def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:16]
 

@@ -1,6 +1,6 @@
 """The finished model: what `best.ckpt` holds, and the one loader of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,12 @@ from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_labels import evaluate_top_labels, inverse_propensities
 from slp_lightning.models.scorers import Scorer, rebuild
+
+_ARRAYS = ("thresholds", "trained_rows", "inherited_rows")
+
+
+def _no_rows() -> np.ndarray:
+    return np.empty(0, dtype=np.int64)
 
 
 @dataclass
@@ -29,6 +35,8 @@ class FinishedModel:
         data_hashes: A hash of each split of that run.
         calibration: From raw logits to probabilities. None stands for the plain sigmoid.
         num_rows: The number of training rows.
+        trained_rows: The `short_digests` of their inputs.
+        inherited_rows: The same for the rows of the models that it was started from.
     """
 
     scorer: Scorer
@@ -41,6 +49,13 @@ class FinishedModel:
     data_hashes: dict[str, str]
     calibration: Calibration | None = None
     num_rows: int = 0
+    trained_rows: np.ndarray = field(default_factory=_no_rows)
+    inherited_rows: np.ndarray = field(default_factory=_no_rows)
+
+    @property
+    def seen_rows(self) -> np.ndarray:
+        """The `short_digests` of every input that has shaped the weights."""
+        return np.union1d(self.trained_rows, self.inherited_rows)
 
     @property
     def probability_map(self) -> Calibration:
@@ -70,7 +85,7 @@ class FinishedModel:
             **vars(self),
             "scorer": self.scorer.describe(),
             "state_dict": {key: value.cpu() for key, value in self.scorer.state_dict().items()},
-            "thresholds": torch.from_numpy(self.thresholds),
+            **{name: torch.from_numpy(getattr(self, name)) for name in _ARRAYS},
             "calibration": {key: torch.tensor(value) for key, value in vars(self.probability_map).items()},
         }
         write_checkpoint(checkpoint, path)
@@ -83,16 +98,16 @@ class FinishedModel:
         with torch.random.fork_rng(devices=[]):
             scorer = rebuild(checkpoint["scorer"], len(checkpoint["label_names"]), trust_checkpoint)
         scorer.load_state_dict(checkpoint["state_dict"])
-        calibration = {key: value.numpy() for key, value in checkpoint.get("calibration", {}).items()}
+        calibration = {key: value.numpy() for key, value in checkpoint["calibration"].items()}
         return cls(
             scorer=scorer.eval(),
             label_names=checkpoint["label_names"],
             label_counts=checkpoint["label_counts"],
             label_groups=checkpoint["label_groups"],
-            thresholds=checkpoint["thresholds"].numpy(),
             layout=checkpoint["layout"],
             config=checkpoint["config"],
             data_hashes=checkpoint["data_hashes"],
-            calibration=Calibration(**calibration) if calibration else None,
-            num_rows=checkpoint.get("num_rows", 0),
+            calibration=Calibration(**calibration),
+            num_rows=checkpoint["num_rows"],
+            **{name: checkpoint[name].numpy() for name in _ARRAYS},
         )

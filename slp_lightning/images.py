@@ -20,6 +20,10 @@ Image.MAX_IMAGE_PIXELS = None
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 _DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error)
 _SHOWN_PROBLEMS = 10
+_FIX_THE_ROWS = (
+    "Restore these files or remove their rows. If the paths are relative to another folder, name it with "
+    "--data.image_root."
+)
 
 
 def load_image(source: Path | str | np.ndarray | Image.Image, min_side: int | None = None) -> Image.Image:
@@ -54,7 +58,7 @@ def load_image(source: Path | str | np.ndarray | Image.Image, min_side: int | No
         raise InputError(f"{source} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def check_images(paths: Iterable[Path | str]) -> None:
+def check_images(paths: Iterable[Path | str], fix: str = _FIX_THE_ROWS) -> None:
     """Decode every file, and name those that are missing or broken in one `InputError`."""
     distinct = list(dict.fromkeys(paths))
     with ThreadPoolExecutor(max_workers=min(16, os.cpu_count() or 1)) as pool:
@@ -65,10 +69,7 @@ def check_images(paths: Iterable[Path | str]) -> None:
     if len(problems) > len(lines):
         lines.append(f"... and {len(problems) - len(lines):,} more")
     raise InputError(
-        f"{len(problems):,} of {len(distinct):,} images cannot be used:\n  "
-        + "\n  ".join(lines)
-        + "\nRestore these files or remove their rows. If the paths are relative to another folder, "
-        "name it with --data.image_root."
+        f"{len(problems):,} of {len(distinct):,} images cannot be used:\n  " + "\n  ".join(lines) + f"\n{fix}"
     )
 
 

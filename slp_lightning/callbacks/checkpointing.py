@@ -79,6 +79,8 @@ class RunCheckpoint(Checkpoint):
             progress += (
                 f", {self.selection.monitor} {values[0]:.4f}{'' if self.epochs_since_best else ' (best)'}"
             )
+        elif self.best_epoch is not None and trainer.global_step == trainer.max_steps:
+            progress += "; cut short by --trainer.max_steps before its validation, so it is not kept"
         trainer.save_checkpoint(self.last, weights_only=False)
         log.info(progress)
         if self._out_of_patience():

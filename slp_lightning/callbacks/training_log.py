@@ -23,7 +23,8 @@ class TrainingLog(Callback):
     ) -> None:
         self._losses.append(outputs["loss"])
         every = getattr(trainer, "log_every_n_steps", 0)
-        if len(self._losses) != every and batch_idx + 1 < trainer.num_training_batches:
+        is_last = batch_idx + 1 >= trainer.num_training_batches or trainer.global_step == trainer.max_steps
+        if len(self._losses) != every and not is_last:
             return
         # Lightning has divided each loss by the accumulation factor.
         losses = torch.stack(self._losses).cpu() * trainer.accumulate_grad_batches

@@ -15,6 +15,7 @@ _HELP = {
     "text_columns": "the columns that hold the text, separated by commas; several are joined",
     "image_column": "the column that holds image paths",
     "feature_columns": "the columns of a feature table (default: all with no other role)",
+    "nominal_columns": "feature columns whose values are categories although they look like numbers",
     "label_columns": "one column of label names, or a yes/no column for each: a,b,c or tag_* or first..last",
     "label_separator": "what stands between the labels in a cell: a character, 'space' or 'none'",
     "id_column": "the column that names each row",

@@ -14,6 +14,7 @@ from slp_lightning.data.folds import cross_validation
 from slp_lightning.data.formats import ReadOptions, Rows, read_rows, stream_inputs
 from slp_lightning.data.module import MultiLabelDataModule, Splits
 from slp_lightning.data.splits import stratified_split
+from slp_lightning.digests import row_digests
 from slp_lightning.distributed import Share
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.images import check_images
@@ -88,8 +89,8 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
             raise InputError(f"No row of {self.train} has a known label, so it cannot be trained on.")
         if not kept:
             raise InputError(
-                f"No label of {self.train} is on {least} rows; the most frequent is on {max(counts.values())}. "
-                "Lower --data.min_label_count."
+                f"No label of {self.train} is on {least} rows; the most frequent is on "
+                f"{max(counts.values())}. Lower --data.min_label_count."
             )
         if dropped := [name for name, count in counts.items() if count < least]:
             reason = "are on no row" if least == 1 else f"are on fewer than {least} rows"
@@ -111,10 +112,23 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         if self.val:
             return Splits(rows)
         fractions = [self.val_fraction, 0 if self.test else self.test_fraction]
-        train, val, test = map(rows.take, stratified_split(rows, fractions, self.split_seed))
+        parts = stratified_split(rows, fractions, self.split_seed, self._inherited(rows))
+        train, val, test = map(rows.take, parts)
         if self.val_fraction and not val:
             log.warning("%s has too few rows or groups to set any aside for validation.", self.train)
         return Splits(train, val, test)
+
+    def _inherited(self, rows: Rows) -> np.ndarray | None:
+        """The rows that the starting weights have seen, which would flatter the metrics if held out."""
+        if not len(self.inherited_rows):
+            return None
+        inherited = Splits(rows).among("train", self.inherited_rows)
+        if inherited.all():
+            log.warning("The earlier model was trained on every row of %s, held out or not.", self.train)
+            return None
+        if inherited.any():
+            log.info("The %d row(s) that the earlier model was trained on stay in training.", inherited.sum())
+        return inherited
 
     def _split_by_fold(self, rows: Rows, fold: int) -> Splits:
         if self.val or self.test:
@@ -170,14 +184,15 @@ class TableFiles(FileDataModule):
 def _warn_about_shared_rows(splits: Splits) -> None:
     rows = splits.present()
     for first, second in combinations(rows, 2):
-        seen = set(splits.digests[first])
+        # Rows without text have had their own warning.
+        seen = set(splits.digests[first]) - set(row_digests([""], "text"))
         shared = [
             id_ for id_, key in zip(rows[second].ids, splits.digests[second], strict=True) if key in seen
         ]
         if shared:
             log.warning(
-                "%d %s row(s) are also %s rows, which flatters the metrics (ids %s). Remove the duplicates, or "
-                "keep them together with --data.group_column.",
+                "%d %s row(s) are also %s rows, which flatters the metrics (ids %s). Remove the duplicates, "
+                "or keep them together with --data.group_column.",
                 len(shared),
                 second,
                 first,

@@ -13,7 +13,7 @@ from lightning import LightningDataModule
 from slp_lightning.data.batches import Batches, Loader
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.data.samplers import Draws, Sampler, Shuffled
-from slp_lightning.digests import row_digests
+from slp_lightning.digests import row_digests, short_digests
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.inputs import Kind
@@ -47,6 +47,10 @@ class Splits:
         """A hash of each row's input."""
         return {split: row_digests(rows.inputs, rows.kind) for split, rows in self.present().items()}
 
+    def among(self, split: Split, known: np.ndarray) -> np.ndarray:
+        """Which of a split's rows have one of the `known` short digests."""
+        return np.isin(short_digests(self.digests[split]), known)
+
     @cached_property
     def hashes(self) -> dict[str, str]:
         """A hash of each split's inputs and labels."""
@@ -75,6 +79,8 @@ class MultiLabelDataModule(LightningDataModule):
         if self.batch_size < 1:
             raise InputError(f"--data.batch_size is {self.batch_size}. It must be at least 1.")
         self._pinned: dict[Split, Rows] = {}
+        # The `short_digests` of what the starting weights have seen. Set it before the splits are read.
+        self.inherited_rows = np.empty(0, dtype=np.int64)
 
     def read_splits(self) -> Splits:
         """Read the data set. Downloads belong in `prepare_data`, which runs before."""
@@ -147,7 +153,8 @@ def with_model_labels(rows: Rows, label_names: list[str], split: str) -> Rows:
     if used and len(unseen) == len(used):
         raise InputError(
             f"The {split} rows share no label with the training rows: they have {some_of(unseen)}, and the "
-            f"model has {some_of(label_names)}. Check the file, --data.label_columns and --data.label_aliases."
+            f"model has {some_of(label_names)}. Check the file, --data.label_columns and "
+            "--data.label_aliases."
         )
     if unseen:
         log.warning(

@@ -8,12 +8,14 @@ from scipy import sparse
 from slp_lightning.data.formats.rows import Rows
 
 
-def stratified_split(rows: Rows, fractions: Sequence[float], seed: int) -> list[np.ndarray]:
+def stratified_split(
+    rows: Rows, fractions: Sequence[float], seed: int, in_training: np.ndarray | None = None
+) -> list[np.ndarray]:
     """The row positions of the training part, and then of one part for each fraction.
 
     This is iterative stratification (Sechidis et al. 2011): the rarest labels are dealt out first, each row
     to the part that is shortest of that label. Rows of one group stay together, and every label has a row
-    in training before it has one elsewhere.
+    in training before it has one elsewhere. Rows marked in `in_training` go there in any case.
     """
     rng = np.random.default_rng(seed)
     unit_of_row = (
@@ -40,6 +42,8 @@ def stratified_split(rows: Rows, fractions: Sequence[float], seed: int) -> list[
         units = units_by_label.indices[units_by_label.indptr[label] : units_by_label.indptr[label + 1]]
         return rng.permutation(units[part_of_unit[units] < 0])
 
+    for unit in np.unique(unit_of_row[in_training]) if in_training is not None else ():
+        deal(unit, 0)
     rarest_first = [label for label in np.argsort(label_counts, kind="stable") if label_counts[label]]
     for label in rarest_first:
         if not dealt_labels[label, 0]:

@@ -14,6 +14,11 @@ def describe(part: object) -> dict[str, Any]:
     cls = type(part)
     parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    if missing := [name for name in names if not hasattr(part, name)]:
+        raise InputError(
+            f"{cls.__name__} cannot be saved, since it does not keep its argument {missing[0]!r}. Add "
+            f"`self.{missing[0]} = {missing[0]}` to its constructor."
+        )
     return {"class_path": public_path(cls), "init_args": {name: getattr(part, name) for name in names}}
 
 

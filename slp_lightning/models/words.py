@@ -94,7 +94,10 @@ def count_terms(
 def as_texts(inputs: Any) -> list[str]:
     for position, text in enumerate(inputs):
         if not isinstance(text, str):
-            raise InputError(f"A text model takes strings, but input {position} is {text!r:.60}.")
+            raise InputError(
+                f"A text model takes strings, but input {position} is {text!r:.60}. If it was trained on "
+                "several columns, join them with line breaks."
+            )
     return list(inputs)
 
 

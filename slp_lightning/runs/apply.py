@@ -4,19 +4,22 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
+
 from slp_lightning.callbacks.prediction_file import PredictionFile
 from slp_lightning.data.files import FileDataModule
 from slp_lightning.data.formats import Rows
 from slp_lightning.data.formats.predictions import PredictionWriter
 from slp_lightning.data.module import MultiLabelDataModule, Split, rows_hash, with_model_labels
-from slp_lightning.digests import row_digests
+from slp_lightning.digests import row_digests, short_digests
 from slp_lightning.errors import InputError
 from slp_lightning.finished import FinishedModel
 from slp_lightning.models.parts import require_own_class
-from slp_lightning.runs.finish import report, score
+from slp_lightning.runs.finish import note_seen_rows, score
 from slp_lightning.runs.folder import RunResult
 from slp_lightning.runs.layers import Config, Layer, class_name, layer, merge
 from slp_lightning.runs.parsing import RunParser
+from slp_lightning.runs.reporting import report
 from slp_lightning.runs.tracking import closing_wandb
 from slp_lightning.runs.trainers import is_rank_zero, make_trainer, run_folder
 from slp_lightning.tasks import ScoringTask
@@ -41,16 +44,16 @@ def evaluate_checkpoint(
     parser = _parse(command, split, model, layers, options, trust_checkpoint)
     with run_folder(parser.config.run_dir) as folder, closing_wandb(folder):
         data: MultiLabelDataModule = parser.make("data")
-        result = RunResult()
+        data.inherited_rows, result = model.inherited_rows, RunResult()
         rows = with_model_labels(_labelled_rows(data, split, model, result), model.label_names, split)
         data.pin(split, rows)
+        digests = row_digests(rows.inputs, rows.kind)
+        note_seen_rows(np.isin(short_digests(digests), model.seen_rows), split, result)
         trainer = make_trainer(parser, folder, [])
         config = {**parser.full_config(), "ckpt_path": str(Path(ckpt_path).absolute())}
         if is_rank_zero():
             folder.write_config(config)
-            folder.update_record(
-                {"data_hashes": {split: rows_hash(rows, row_digests(rows.inputs, rows.kind))}}
-            )
+            folder.update_record({"data_hashes": {split: rows_hash(rows, digests)}})
             for logger in trainer.loggers:
                 logger.log_hyperparams(config)
         scores = score(trainer, model.scorer, data, split)

@@ -2,9 +2,11 @@
 
 import time
 
+import numpy as np
 from lightning import Trainer
 
 from slp_lightning.data.module import MultiLabelDataModule, Split
+from slp_lightning.digests import short_digests
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.thresholds import Fixed, ThresholdRule
@@ -67,7 +69,12 @@ def finish(
         data_hashes=data_hashes or splits.hashes,
         calibration=calibration,
         num_rows=len(train),
+        trained_rows=np.unique(short_digests(splits.digests["train"])),
+        inherited_rows=data.inherited_rows,
     )
+    for split in ("val", "test"):
+        if split in splits.present():
+            note_seen_rows(splits.among(split, data.inherited_rows), split, result)
     if trainer.is_global_zero and save_model:
         model.save(folder.model)
         result.files["model"] = folder.model
@@ -79,6 +86,14 @@ def finish(
         folder.update_record({"test_seconds": time.perf_counter() - started})
         report(trainer, model, scores, rows, config, folder, result)
     return result
+
+
+def note_seen_rows(seen: np.ndarray, split: Split, result: RunResult) -> None:
+    if seen.any():
+        result.notes.append(
+            f"The model, or one that it was started from, was trained on {seen.sum():,} of the {len(seen):,} "
+            f"{split} rows, which flatters the {split} metrics."
+        )
 
 
 def score(trainer: Trainer, scorer: Scorer, data: MultiLabelDataModule, split: Split) -> Scores | None:

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from lightning import Trainer
 
-from slp_lightning.callbacks.checkpointing import RunCheckpoint
+from slp_lightning.callbacks.checkpointing import RunCheckpoint, Selection
 from slp_lightning.callbacks.forecast import Forecast
 from slp_lightning.callbacks.training_log import TrainingLog
 from slp_lightning.checkpoints import read_checkpoint
 from slp_lightning.data.module import MultiLabelDataModule, Splits
 from slp_lightning.errors import InputError, some_of
+from slp_lightning.finished import FinishedModel
 from slp_lightning.models.heads import DirectHead
 from slp_lightning.models.scorers import Ensemble, Network
 from slp_lightning.runs.finish import finish
@@ -86,6 +87,8 @@ def fit(
 
         hashes = data.splits.hashes
         data.splits, folds = plan_folds(data.splits, config["threshold_folds"])
+        if folds and config["selection"] != vars(Selection()):
+            log.warning("--selection has no effect with --threshold_folds, which keeps the last epoch.")
         started, networks, held_out = time.perf_counter(), [], []
         for member, overrides in enumerate(config["ensemble"] or [None]):
             if overrides is not None:
@@ -100,18 +103,20 @@ def fit(
             networks.append(network)
             # After the model, whose last.ckpt makes the run resumable.
             if folds:
-                held_out.append(out_of_fold_logits(parser, data.splits, folds, seed_of_member))
+                held_out.append(out_of_fold_logits(parser, data, folds, seed_of_member))
         if is_rank_zero():
             seconds = folder.read_record().get("train_seconds", 0) + time.perf_counter() - started
             folder.update_record({"train_seconds": seconds})
         scorer = networks[0] if len(networks) == 1 else Ensemble(networks)
-        out_of_fold = out_of_fold_scores(held_out, data.splits.train) if folds else None
+        out_of_fold = out_of_fold_scores(held_out, data) if folds else None
         return finish(trainer, scorer, data, rule, config, folder, save_model, out_of_fold, hashes)
 
 
 def _read_data(parser: RunParser, splits: Splits | None) -> MultiLabelDataModule:
     """Read before the trainer starts other processes, so that a bad file is reported once, and at once."""
     data: MultiLabelDataModule = parser.make("data")
+    if init_from := parser.config.model.init_args.get("init_from"):
+        data.inherited_rows = FinishedModel.load(init_from, trust_checkpoint=True).seen_rows
     if splits is not None:
         data.splits = splits
         return data
@@ -138,18 +143,36 @@ def _train(
         parser, folder, [TrainingLog(), Forecast(), *reporting_callbacks(parser, folder), checkpoint]
     )
     task.build(data)
+    task.scorer.describe()  # So that a part which cannot be saved is refused before the training.
+    _warn_about_mismatched_recipe(task, parser)
     for logger in trainer.loggers:
         logger.log_hyperparams(record["config"])
 
     if isinstance(task.scorer.head, DirectHead):
         task.fit_directly(data.splits.train)
         return trainer, task.scorer
-    trainer.fit(task, datamodule=data, ckpt_path=resume_from)
+    try:
+        trainer.fit(task, datamodule=data, ckpt_path=resume_from)
+    except RuntimeError as error:
+        if not str(error).startswith("Early stopping conditioned on metric"):
+            raise
+        raise InputError(f"{error}. --selection.patience stops early without a callback.") from error
     checkpoint.restore_best(trainer, task)
     if trainer.is_global_zero:
         kept = trainer.current_epoch if checkpoint.best_epoch is None else checkpoint.best_epoch + 1
         folder.update_record({"epochs": trainer.current_epoch, "best_epoch": kept})
     return trainer, task.scorer
+
+
+def _warn_about_mismatched_recipe(task: MultiLabelTask, parser: RunParser) -> None:
+    head = task.scorer.head
+    is_labelwise = "LabelwiseAdamW" in str(parser.config.model.init_args.get("optimizer"))
+    if is_labelwise and not (hasattr(head, "labelwise") or isinstance(head, DirectHead)):
+        log.warning(
+            "This recipe's optimiser and epochs are made for SparseLinearHead, and will train %s poorly. "
+            "Use it with configs/text.yaml, or set --model.optimizer and --trainer.max_epochs.",
+            type(head).__name__,
+        )
 
 
 def _require_same_run(old: Config, new: Config, ckpt_path: Path, run_dir: str | None) -> None:

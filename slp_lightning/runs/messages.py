@@ -16,6 +16,8 @@ _NOISE = (
     "Problem with",
     "Expected a path",
 )
+# What LightningCLI's users are used to typing.
+_ELSEWHERE = {"--optimizer": "--model.optimizer", "--lr_scheduler": "--model.schedule"}
 
 
 def wants_help(options: Iterable[str]) -> bool:
@@ -26,7 +28,9 @@ def explain_parse_error(message: str, command: str, known_options: Iterable[str]
     """A short form of the parser's `message`."""
     see_help = f" `{command} --help` lists the options."
     if stray := re.match(r"unrecognized arguments: ([^\s=]+)", message):
-        return f"`{command}` has no option {stray[1]}.{did_you_mean(stray[1], known_options) or see_help}"
+        elsewhere = _ELSEWHERE.get(stray[1].partition(".")[0]) if command == "fit" else None
+        hint = f" Use {elsewhere}." if elsewhere else did_you_mean(stray[1], known_options) or see_help
+        return f"`{command}` has no option {stray[1]}.{hint}"
 
     if stray := re.match(r"(?:Group '(.+?)' does not accept option|Option) '(.+?)'", message):
         key = ".".join(filter(None, stray.groups()))
@@ -47,6 +51,11 @@ def explain_parse_error(message: str, command: str, known_options: Iterable[str]
         )
         return f"--{name} is needed.{recipe}"
     if no_class := re.search(r"dot import path string: (\S+)", message):
+        if option == "model.loss":
+            return (
+                f"--model.loss is a MultiLabelLoss, not {no_class[1]!r}. Add a file from configs/methods, "
+                "or choose its parts with --model.loss.base, .weighting and .perturbation."
+            )
         bases = re.findall(r"Subtypes: \[<class '(.+?)'>", message)
         names = _subclass_names(pydoc.locate(bases[-1])) if bases else []
         hint = did_you_mean(no_class[1], names) or (f" Choose from: {', '.join(names)}." if names else "")

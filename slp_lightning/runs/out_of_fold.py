@@ -1,6 +1,8 @@
 """Scoring every training row with a model that has not seen it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -41,23 +43,29 @@ def plan_folds(splits: Splits, folds: int) -> tuple[Splits, list[np.ndarray]]:
     if len(parts) < 2 or any(train.targets[part].nnz == train.targets.nnz for part in parts):
         log.warning("There are too few labelled rows or groups for --threshold_folds, which is not used.")
         return splits, []
+    log.info("Training on all %s rows outside the test split, and then on each fold.", f"{len(train):,}")
     return replace(splits, train=train, val=None), parts
 
 
-def out_of_fold_logits(parser: RunParser, splits: Splits, parts: list[np.ndarray], seed: int) -> np.ndarray:
+def out_of_fold_logits(
+    parser: RunParser, whole: MultiLabelDataModule, parts: list[np.ndarray], seed: int
+) -> np.ndarray:
     """Training rows x labels. The folds write nothing: a resumed run fits them again, to the same result."""
-    rows = splits.train
+    rows, starts_afresh = whole.splits.train, _inherited(whole) is None
     logits = np.empty(rows.targets.shape, dtype=np.float32)
     for fold, held_out in enumerate(parts):
         log.info("Fitting fold %d of %d, for the thresholds.", fold + 1, len(parts))
         torch.manual_seed(seed)
         data: MultiLabelDataModule = parser.make("data")
         data.splits = Splits(rows.take(np.setdiff1d(np.arange(len(rows)), held_out)))
-        task: MultiLabelTask = parser.make("model")
+        with _without_repeated_notes():
+            task: MultiLabelTask = parser.make("model")
+            if starts_afresh:
+                task.init_from = None
+            task.build(data)
         trainer = make_trainer(parser, None, [])
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         callbacks[:] = [callback for callback in callbacks if not isinstance(callback, _ONLY_FOR_THE_MODEL)]
-        task.build(data)
         if isinstance(task.scorer.head, DirectHead):
             task.fit_directly(data.splits.train)
         else:
@@ -69,12 +77,36 @@ def out_of_fold_logits(parser: RunParser, splits: Splits, parts: list[np.ndarray
     return logits
 
 
-def out_of_fold_scores(member_logits: list[np.ndarray], rows: Rows) -> Scores:
+def out_of_fold_scores(member_logits: list[np.ndarray], data: MultiLabelDataModule) -> Scores:
     """The scores of one model, or of an ensemble from those of its members."""
-    logits = member_logits[0]
+    logits, rows, inherited = member_logits[0], data.splits.train, _inherited(data)
     if len(member_logits) > 1:
         logits = mean_probability([torch.from_numpy(member) for member in member_logits]).numpy()
-    return Scores(logits, rows.targets.toarray(), None if rows.unknown is None else ~rows.unknown.toarray())
+    mask = None if rows.unknown is None else ~rows.unknown.toarray()
+    if inherited is not None and inherited.any():
+        mask = (np.ones(logits.shape, dtype=bool) if mask is None else mask) & ~inherited[:, None]
+    return Scores(logits, rows.targets.toarray(), mask)
+
+
+def _inherited(data: MultiLabelDataModule) -> np.ndarray | None:
+    """The training rows that the starting weights have seen, whose scores cannot count as held out.
+
+    None if they are the majority: too few would be left, so the folds then start without those weights.
+    """
+    inherited = data.splits.among("train", data.inherited_rows)
+    return None if inherited.mean() > 0.5 else inherited
+
+
+@contextmanager
+def _without_repeated_notes() -> Iterator[None]:
+    """Building the model itself has said all that building a fold's would."""
+    logger = logging.getLogger("slp_lightning")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 def _joined(train: Rows, val: Rows) -> Rows:

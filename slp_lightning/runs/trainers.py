@@ -1,5 +1,6 @@
 """Building the Trainer of a run, with its loggers."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ from slp_lightning.runs.folder import RunFolder, claimed
 from slp_lightning.runs.layers import as_list
 from slp_lightning.runs.parsing import RunParser
 from slp_lightning.runs.tracking import make_safe
+
+log = logging.getLogger(__name__)
 
 _UNSUPPORTED_PRECISIONS = ("16-true", "bf16-true", "64-true", "64", 64)
 
@@ -49,6 +52,8 @@ def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Ca
             f"--trainer.precision {settings['precision']} would convert the weights and the loss's "
             "statistics, which must stay in float32. Use bf16-mixed, 16-mixed or 32-true."
         )
+    if settings["default_root_dir"] and folder:
+        log.warning("--trainer.default_root_dir has no effect. --run_dir says where a run is written.")
     if (
         settings["precision"] is None
         and parser.command == "fit"

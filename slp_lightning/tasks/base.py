@@ -88,8 +88,8 @@ class MultiLabelTask(ScoringTask):
             )
         if head.takes_tokens and not encoder.gives_tokens:
             raise InputError(
-                f"{type(head).__name__} attends to tokens, but {type(encoder).__name__} gives one vector a row. "
-                "Use a transformer with --model.encoder.pooling none, or another --model.head."
+                f"{type(head).__name__} attends to tokens, but {type(encoder).__name__} gives one vector a "
+                "row. Use a transformer with --model.encoder.pooling none, or another --model.head."
             )
         if name_evidence and self.kind != "text":
             raise InputError("Label names can only be matched with texts. Pass --model.name_evidence null.")

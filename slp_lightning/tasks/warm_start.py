@@ -7,7 +7,8 @@ import torch
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.errors import InputError
 from slp_lightning.finished import FinishedModel
-from slp_lightning.models.heads import Head
+from slp_lightning.models.encoders import TfidfEncoder
+from slp_lightning.models.heads import Head, SparseLinearHead
 from slp_lightning.models.parts import describe
 from slp_lightning.models.scorers import Network
 
@@ -25,8 +26,8 @@ def start_from(path: str, network: Network, train: Rows) -> None:
         raise InputError(f"{path} is an ensemble. --model.init_from needs a single model.")
     encoder, old_encoder = network.encoder, earlier.scorer.encoder
     mismatch = InputError(
-        f"The encoder of {path} is {describe(old_encoder)}, which does not fit this run's {describe(encoder)}. "
-        "Use the same recipe and --model.encoder options as in the earlier run."
+        f"The encoder of {path} is {describe(old_encoder)}, which does not fit this run's "
+        f"{describe(encoder)}. Use the same recipe and --model.encoder options as in the earlier run."
     )
     if type(encoder) is not type(old_encoder):
         raise mismatch
@@ -34,7 +35,14 @@ def start_from(path: str, network: Network, train: Rows) -> None:
         if hasattr(encoder, argument) and getattr(encoder, argument) != getattr(old_encoder, argument):
             log.info("The encoder is %s, from %s.", getattr(old_encoder, argument), path)
             setattr(encoder, argument, getattr(old_encoder, argument))
-    encoder.restore(old_encoder.assets())
+    old_head = earlier.scorer.head
+    if isinstance(encoder, TfidfEncoder) and isinstance(old_encoder, TfidfEncoder):
+        if not encoder.has_blocks_of(old_encoder):
+            raise mismatch
+        encoder.limit_features(network.head.feature_limit(len(train.label_names)))
+        _grow_vocabulary(encoder, old_encoder, old_head, train)
+    else:
+        encoder.restore(old_encoder.assets())
     try:
         encoder.load_state_dict(old_encoder.state_dict())
     except RuntimeError as error:
@@ -42,7 +50,7 @@ def start_from(path: str, network: Network, train: Rows) -> None:
 
     network.head.build(encoder.out_features, len(train.label_names))
     network.head.setup(train.targets)
-    if not _copy_head(earlier.scorer.head, earlier.label_names, network.head, train.label_names):
+    if not _copy_head(old_head, earlier.label_names, network.head, train.label_names):
         log.warning(
             "Only the encoder comes from %s: its head does not fit this run's, which starts afresh.", path
         )
@@ -50,6 +58,16 @@ def start_from(path: str, network: Network, train: Rows) -> None:
     kept = len(set(earlier.label_names) & set(train.label_names))
     added, removed = len(train.label_names) - kept, len(earlier.label_names) - kept
     log.info("Starting from %s: %d label(s) kept, %d added, %d removed.", path, kept, added, removed)
+
+
+def _grow_vocabulary(new: TfidfEncoder, old: TfidfEncoder, old_head: Head, train: Rows) -> None:
+    """A new label needs its own words. Only a linear head can be rearranged for them, with weights of 0."""
+    if not isinstance(old_head, SparseLinearHead):
+        new.restore(old.assets())
+        return
+    new.setup(train.inputs)
+    sources = torch.from_numpy(new.adopt_terms_of(old))
+    old_head.weight.data = old_head.weight.data[sources] * (sources >= 0)[:, None]
 
 
 def _copy_head(old: Head, old_names: list[str], new: Head, new_names: list[str]) -> bool:

@@ -91,3 +91,12 @@ def test_an_arff_file_need_not_name_its_labels_again(read):
 def test_one_hot_features_are_not_taken_for_labels(read):
     with pytest.raises(InputError, match="labels or features"):
         read("age,class_first,class_second,a,b\n30,1,0,0,1\n41,0,1,1,1\n", kind="table")
+
+
+def test_numbers_can_be_declared_categories(read):
+    rows = numbers(read, "2", "10", "4+", "2", nominal_columns="size")
+    assert rows.inputs.categories == {"size": ["10", "2", "4+"]}
+    later = numbers(read, "2", "10", like=rows.layout)
+    assert later.inputs.values.ravel().tolist() == [1, 0]
+    with pytest.raises(InputError, match="nominal_columns"):
+        numbers(read, "2", "10", "4+")

@@ -155,6 +155,10 @@ def test_coco(tmp_path):
 def test_a_bare_folder_can_only_be_predicted(tmp_path):
     for name in ("b.jpg", "a/c.PNG", "._b.jpg", "notes.txt"):
         write(tmp_path / name, b"")
+    with pytest.raises(InputError, match=r"(?s)2 of 2 images.*c\.PNG.*b\.jpg.*out of the folder"):
+        next(stream_inputs(tmp_path, kind="image"))
+    for name in ("b.jpg", "a/c.PNG"):
+        Image.new("RGB", (2, 2)).save(tmp_path / name)
     assert next(stream_inputs(tmp_path, kind="image")).ids == ["a/c.PNG", "b.jpg"]
     assert next(stream_inputs(tmp_path / "b.jpg", kind="image")).inputs == [tmp_path / "b.jpg"]
     with pytest.raises(InputError, match="can only be predicted"):

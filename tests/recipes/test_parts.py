@@ -61,7 +61,7 @@ def test_the_vocabulary_is_cut_to_the_limit_and_blank_texts_are_served():
 
 
 def test_words_keep_their_vowel_signs_and_widths_are_merged():
-    assert split_words("हिन्दी ＯＩＬ 😀!") == ["हिन्दी", "oil", "😀", "!"]  # noqa: RUF001
+    assert split_words("हिन्दी ＯＩＬ 😀!") == ["हिन्दी", "oil", "😀", "!"]
 
 
 def test_name_matches_worked():

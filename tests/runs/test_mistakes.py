@@ -7,7 +7,13 @@ import pytest
 import torch
 
 from slp_lightning.cli import main
+from slp_lightning.models.heads import LinearHead
 from tests.runs.support import refusal, run, write_csv, write_recipe
+
+
+class ForgetfulHead(LinearHead):
+    def __init__(self, width: int = 3):
+        super().__init__()
 
 
 @pytest.mark.parametrize(
@@ -27,6 +33,10 @@ from tests.runs.support import refusal, run, write_csv, write_recipe
         ("--data.train nowhere.csv", "nowhere.csv"),
         ("--data.min_label_count 900", "Lower --data.min_label_count"),
         ("--config configs/methods/focl.yaml", "Did you mean 'configs/methods/focal.yaml'"),
+        ("--optimizer SGD", "Use --model.optimizer"),
+        ("--model.loss ASL", "--model.loss.base"),
+        ("--model.head tests.runs.test_mistakes.ForgetfulHead", "Add `self.width = width`"),
+        ("--trainer.callbacks EarlyStopping --trainer.callbacks.monitor val_loss", "--selection.patience"),
         ("--preset.v 2", "no effect"),
         ("--ckpt_path nowhere/last.ckpt", "no checkpoint file"),
     ],

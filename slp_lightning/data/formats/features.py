@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from slp_lightning.data.formats.columns import find_column, is_numeric
+from slp_lightning.data.formats.columns import find_column, is_numeric, select_columns
 from slp_lightning.data.formats.names import clean_name, lookalikes
 from slp_lightning.data.formats.numbers import MISSING, decimal_marks, parse_number
 from slp_lightning.data.formats.roles import Roles
@@ -21,22 +21,28 @@ _MISSING_CATEGORY = MISSING - {"none", "-", "."}
 _AMOUNT = re.compile(r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*( ?[%$€£¥°]\D{0,2}| \D{1,8})|-?\d+[.,]\d+\D{1,8}")
 
 
-def choose_features(roles: Roles) -> None:
+def choose_features(roles: Roles, nominal_columns: list[str] | str | None) -> None:
     """Set the feature columns, their categories and the decimal mark in the layout."""
     layout, before, block = roles.layout, roles.before, roles.block
+    nominal = (
+        select_columns(block.table, nominal_columns, "--data.nominal_columns") if nominal_columns else []
+    )
     if before.feature_names and not layout.feature_names:
         layout.feature_names = _as_before(roles)
     elif not layout.feature_names:
-        layout.feature_names = [column for column in roles.free_columns() if _is_usable(block, column)]
+        free = roles.free_columns()
+        layout.feature_names = [column for column in free if column in nominal or _is_usable(block, column)]
     if not layout.feature_names:
         raise InputError(f"{block.table.path} has no feature columns. Name them with --data.feature_columns.")
+    if others := [column for column in nominal if column not in layout.feature_names]:
+        raise InputError(f"--data.nominal_columns names {some_of(others)}, which is not a feature column.")
 
     trained = {find_column(block.table, name): name for name in before.feature_names}
     for column in layout.feature_names:
         if column in trained:
             if trained[column] in before.categories:
                 layout.categories[column] = list(before.categories[trained[column]])
-        elif not is_numeric(block, column):
+        elif column in nominal or not is_numeric(block, column):
             layout.categories[column] = sorted({_category(text) for text in block.counts(column)} - {""})
             if similar := lookalikes(layout.categories[column]):
                 spellings = some_of(map(" / ".join, similar))
@@ -163,7 +169,7 @@ def _parse_each(block: Block, column: str, decimal_mark: str | None) -> dict[str
                 column,
                 text,
                 f"{shorten(text)} is not a number, but the column is numeric. Correct it, or leave the cell "
-                "empty if the value is missing.",
+                "empty if the value is missing. --data.nominal_columns makes a column's values categories.",
             )
         elif len(set(readings.values())) == 1:
             value[text] = next(iter(readings.values()))

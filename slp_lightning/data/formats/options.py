@@ -13,6 +13,8 @@ class ReadOptions:
     """The column that holds image paths."""
     feature_columns: list[str] | str | None = None
     """The columns of a feature table. By default, all that have no other role."""
+    nominal_columns: list[str] | str | None = None
+    """Feature columns whose values are categories although they look like numbers, such as postcodes."""
     label_columns: list[str] | str | None = None
     """One column of delimited or listed labels, or one yes/no column for each label."""
     label_separator: str | None = None

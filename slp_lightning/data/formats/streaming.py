@@ -108,7 +108,11 @@ def _read_at_once(source: Source, options: ReadOptions | None, before: Layout) -
     if source.format == "image":
         return Chunk([path], [path.name])
     if source.format == "folder":
+        # Imported late, so that `inspect` does not wait for Pillow.
+        from slp_lightning.images import check_images
+
         files = find_images(path)
+        check_images(files, fix="Restore these files, or move them out of the folder.")
         chunk = Chunk(files, [file.relative_to(path).as_posix() for file in files])
     elif source.format == "voc":
         ids, files = list_voc_images(path)

@@ -44,7 +44,7 @@ class InputReader:
         if need_labels:
             choose_labels(roles, self.kind)
         if self.kind == "table":
-            choose_features(roles)
+            choose_features(roles, options.nominal_columns)
         roles.finish()
         self._warned_of_empty_text = False
 

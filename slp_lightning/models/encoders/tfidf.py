@@ -99,6 +99,35 @@ class TfidfEncoder(TextEncoder):
             self.embedder.setup(train_inputs)
         self._adopt(blocks)
 
+    def adopt_terms_of(self, earlier: "TfidfEncoder") -> np.ndarray:
+        """Fill the room that `setup` has left with an earlier encoder's terms.
+
+        Returns:
+            Each feature's position among the earlier encoder's, or -1 if it is new.
+        """
+        blocks, sources, offset = {}, [], 0
+        absent = {
+            name: [term for term in earlier._vocabularies[name] if term not in own]
+            for name, own in self._vocabularies.items()
+        }
+        room = self.max_features - sum(map(len, self._vocabularies.values()))
+        sizes = _share_out(room, {name: len(terms) for name, terms in absent.items()})
+        for name, own in self._vocabularies.items():
+            known, added = earlier._vocabularies[name], absent[name][: sizes[name]]
+            idf = [earlier._blocks[name]["idf"][known[term]] for term in added]
+            blocks[name] = {"terms": "\n".join([*own, *added]), "idf": self._blocks[name]["idf"] + idf}
+            sources += [offset + known[term] if term in known else -1 for term in [*own, *added]]
+            offset += len(known)
+        self._adopt(blocks)
+        return np.array([*sources, *range(offset, earlier.out_features)])
+
+    def has_blocks_of(self, other: "TfidfEncoder") -> bool:
+        """Whether the two differ at most in their terms and weights."""
+        return (list(self._term_weights()), self.embedder and self.sentence_encoder) == (
+            list(other._term_weights()),
+            other.embedder and other.sentence_encoder,
+        )
+
     def assets(self) -> dict[str, Any]:
         return {"blocks": self._blocks, "embedder": self.embedder and self.embedder.assets()}
 

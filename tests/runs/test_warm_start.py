@@ -1,0 +1,64 @@
+"""Starting from an earlier model, and the rows that it has already seen."""
+
+from pathlib import Path
+
+import numpy as np
+
+from slp_lightning import Predictor
+from slp_lightning.runs.apply import evaluate_checkpoint
+from slp_lightning.runs.fit import fit
+from tests.runs.support import QUIET, logits_of, write_csv
+
+
+def noise(count):
+    """Rows whose labels can be learned by heart, and in no other way."""
+    rng = np.random.default_rng(0)
+    return [[f"the w{row}a w{row}b", rng.choice(["x", "y"])] for row in range(count)]
+
+
+def train(name, rows, **settings):
+    data = {"train": str(write_csv(f"{name}.csv", ["text", "tags"], rows))}
+    settings = {key.replace("__", "."): value for key, value in settings.items()}
+    return fit(["configs/text_fast.yaml", QUIET, {"data": data}, settings], ["--run_dir", name])
+
+
+def ids_of(run_dir, split):
+    return set(np.load(f"{run_dir}/{split}_scores.npz")["ids"].tolist())
+
+
+def test_a_grown_file_is_not_tested_on_the_earlier_training_rows():
+    train("old", noise(200))
+    result = train("new", noise(300), model__init_from="old/best.ckpt")
+    # With folds, the validation scores are those of all the training rows.
+    assert len(ids_of("new", "test")) > 25 and not ids_of("new", "test") & ids_of("old", "val")
+    assert result.metrics["val/macro_auc"] < 0.65
+    assert not any("flatters" in note for note in result.notes)
+
+    evaluate_checkpoint("test", "new/best.ckpt", [QUIET], ["--run_dir", "again"])
+    np.testing.assert_allclose(logits_of(Path("again")), logits_of(Path("new")), atol=1e-6)
+
+
+def test_a_few_inherited_rows_are_masked_out_of_the_folds():
+    train("old", noise(60), data__test_fraction=0)
+    train("new", noise(300), model__init_from="old/best.ckpt")
+    scores = np.load("new/val_scores.npz")
+    assert set(scores["ids"][~scores["mask"].any(axis=1)].tolist()) == ids_of("old", "val")
+
+
+def test_evaluating_on_training_rows_says_so():
+    train("old", noise(100), data__test_fraction=0)
+    write_csv("mixed.csv", ["text", "tags"], noise(130)[90:])
+    result = evaluate_checkpoint("test", "old/best.ckpt", [QUIET], ["--data.test", "mixed.csv"])
+    assert any("trained on 10 of the 40 test rows" in note for note in result.notes)
+    result = train("new", noise(200)[130:], data__test="mixed.csv", model__init_from="old/best.ckpt")
+    assert any("trained on 10 of the 40 test rows" in note for note in result.notes)
+
+
+def test_the_vocabulary_grows_for_a_new_label_and_keeps_the_old_words():
+    def rows(**cues):
+        return [[f"{cue} case{number}", label] for label, cue in cues.items() for number in range(30)]
+
+    train("old", rows(A="invoice", B="password") + rows(A="receipt"))
+    train("new", rows(A="invoice", B="password", C="toner"), model__init_from="old/best.ckpt")
+    logits = Predictor.load("new/best.ckpt").logits(["receipt", "password", "toner"])
+    assert logits.argmax(axis=1).tolist() == [0, 1, 2]
