@@ -29,8 +29,9 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
+# Needs the text data sets; see docs/speed.md.
 bench: $(READY)
-	set -e; for script in benchmarks/[!_]*.py; do $(BIN)/python -m benchmarks.$$(basename $$script .py); done
+	set -e; for name in slp_step epochs metrics commands dela_step; do $(BIN)/python -m benchmarks.$$name; done
 
 $(READY): pyproject.toml requirements.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)

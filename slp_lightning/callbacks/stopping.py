@@ -16,7 +16,7 @@ class PromptStop(Callback):
     def __init__(self) -> None:
         self._handler = signal.getsignal(signal.SIGTERM)
 
-    def _restore_handler(self, trainer: Trainer, task: LightningModule) -> None:
+    def _restore_handler(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self._handler)
 

@@ -77,7 +77,7 @@ def differences_table(
             Cell(f"{100 * found.repeats.mean:+.2f}"),
             *_test_cells(found.repeats),
             *_test_cells(found.rows),
-            Cell(found.verdict),
+            Cell("unclear" if found.verdict == "tie" else found.verdict),
         ]
         for found in comparisons
         if found.metric == metric

@@ -83,6 +83,7 @@ def _arguments_of(class_path: str) -> list[str]:
 
 def _subclass_names(base: object) -> list[str]:
     names = []
-    for cls in base.__subclasses__() if isinstance(base, type) else []:
+    subclasses: list[type] = base.__subclasses__() if isinstance(base, type) else []
+    for cls in subclasses:
         names += ([] if inspect.isabstract(cls) else [cls.__name__]) + _subclass_names(cls)
     return names

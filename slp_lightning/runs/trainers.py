@@ -31,7 +31,7 @@ _UNSUPPORTED_PRECISIONS = ("16-true", "bf16-true", "64-true", "64", 64)
 
 def is_rank_zero() -> bool:
     """Whether this is the process that writes. It is known from the launcher, before the ranks meet."""
-    return rank_zero_only.rank == 0
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class PixelEncoder(ImageEncoder):
     augment: bool = False
 
     def assemble(self, backbone: nn.Module, preprocessing: Preprocessing) -> None:
-        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone.to(memory_format=torch.channels_last)
         self.preprocessing = preprocessing
         self.shift = nn.Buffer(255 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.scale = nn.Buffer(255 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
@@ -83,9 +83,10 @@ class ImageStore:
             # Twice the size needed, so that a JPEG decoded at reduced size looks like one resized in full.
             image = load_image(self.images[index], min_side=2 * self.size)
             if self.augment and seeds is not None:
-                pixels[position] = self._augmented(image, np.random.default_rng(seeds[position]))
+                image = self._augmented(image, np.random.default_rng(seeds[position]))
             else:
-                pixels[position] = image.resize((self.size, self.size), self.resample)
+                image = image.resize((self.size, self.size), self.resample)
+            pixels[position] = np.asarray(image)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
     def _augmented(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:

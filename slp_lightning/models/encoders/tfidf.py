@@ -157,13 +157,13 @@ class TfidfEncoder(TextEncoder):
     def prepare_split(self, inputs: Inputs) -> SparseRowStore:
         from slp_lightning.models.frozen import FeatureCache
 
-        return self._store(inputs, self.embedder and FeatureCache(self.embedder).features(inputs))
+        return self._store(inputs, FeatureCache(self.embedder).features(inputs) if self.embedder else None)
 
     def forward(self, batch: SparseRows) -> SparseRows:  # type: ignore[override]
         return batch
 
     def embed(self, texts: Inputs) -> Tensor | None:
-        return self.embedder and self.embedder.embed(texts)
+        return self.embedder.embed(texts) if self.embedder else None
 
     def embedding_in(self, features: Any) -> Tensor:
         width = self.embedder.out_features  # type: ignore[union-attr]

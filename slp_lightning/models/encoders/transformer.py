@@ -156,7 +156,8 @@ class TokenStore:
 
     def __init__(self, tokenizer: Tokenizer, texts: list[str], pad_id: int) -> None:
         self.pad_id = pad_id
-        tokens, lengths = [np.empty(0, dtype=np.int32)], []
+        tokens = [np.empty(0, dtype=np.int32)]
+        lengths: list[int] = []
         for start in range(0, len(texts), 4096):
             ids = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts[start : start + 4096])]
             tokens.append(np.fromiter(chain.from_iterable(ids), dtype=np.int32))

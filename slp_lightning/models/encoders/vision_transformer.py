@@ -78,7 +78,7 @@ class VisionTransformerEncoder(PixelEncoder):
     def _adopt(self, model: "PreTrainedModel", preprocessing: Preprocessing) -> None:
         self._config = json.loads(model.config.to_json_string())
         # DDP refuses unused parameters, and a freshly initialised pooler would change the cache key.
-        model.pooler = model.embeddings.mask_token = None  # type: ignore[union-attr]
+        model.pooler = model.embeddings.mask_token = None
         self.assemble(_Pooled(model, self.pooling, self.grid), preprocessing)
 
 

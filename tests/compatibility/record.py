@@ -1,0 +1,51 @@
+"""Write a tiny run of each kind in today's format: `python -m tests.compatibility.record`.
+
+Run it once for each new format version. It refuses to replace the runs of a format that has them.
+"""
+
+import os
+import shutil
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from slp_lightning.checkpoints import FORMAT_VERSION
+from tests.runs.support import QUIET, run, write_config, write_recipe, write_texts
+
+KEPT = ("best.ckpt", "last.ckpt", "best_epoch.ckpt", "test_scores.npz", "metrics.json", "run.json")
+KINDS = ("text", "image", "table", "text_fast")
+
+
+def write_inputs(kind):
+    """The rows, the encoder and the recipe of a kind, in the working folder."""
+    if kind != "text_fast":
+        return write_recipe(Path(), kind)
+    data = {"train": str(write_texts(Path("train.csv"))), "test": str(write_texts(Path("test.csv"), 19, 2))}
+    settings = {"extends": ["configs/text_fast.yaml"], "data": data, "model.encoder.max_features": 200}
+    return write_config(Path("recipe.yaml"), {**settings, **QUIET, "trainer.max_epochs": 2})
+
+
+def with_relative_paths(value):
+    if isinstance(value, dict):
+        return {key: with_relative_paths(item) for key, item in value.items()}
+    return value.removeprefix(f"{Path.cwd()}{os.sep}") if isinstance(value, str) else value
+
+
+def record(kind, target):
+    target.mkdir(parents=True)
+    run("fit", "-c", write_inputs(kind), "--run_dir", "run")
+    for path in (Path("run", name) for name in KEPT):
+        if path.name in ("best.ckpt", "last.ckpt"):
+            checkpoint = torch.load(path, weights_only=True)
+            torch.save(checkpoint | {"config": with_relative_paths(checkpoint["config"])}, target / path.name)
+        elif path.exists():
+            shutil.copy(path, target)
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).resolve().parent / f"format_{FORMAT_VERSION}"
+    for kind in KINDS:
+        with TemporaryDirectory() as scratch, chdir(scratch):
+            record(kind, folder / kind)
