@@ -6,20 +6,17 @@ the cache, since it needs an older SciPy. Name `growth` or `peer` to run only th
 
 import csv
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks._processes import OURS, Cost, cost_of
 from benchmarks._timing import show
 from slp_lightning.storage import cache_dir
 
-OURS = [sys.executable, "-m", "slp_lightning"]
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 PEER_PACKAGES = ["libmultilabel==0.10.0", "scipy==1.12.0"]
 PEER_PROGRAM = """
 import csv, json, sys
@@ -38,23 +35,6 @@ truth = labels.transform([row["tags"].split("|") for row in test]).toarray()
 scores = {f"test/{mean}_f1": f1_score(truth, predicted, average=mean) for mean in ("micro", "macro")}
 json.dump(scores, open(sys.argv[3], "w"))
 """
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
-def cost_of(*command: object) -> Cost:
-    """The CPU time and peak memory of a command."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(list(map(str, command)), env=os.environ | ONE_THREAD, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"This failed: {' '.join(map(str, command))}")
-    return Cost(
-        usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    )
 
 
 def write_csv(path: Path, texts: list[str], tags: list[str]) -> Path:

@@ -1,6 +1,6 @@
 """One-vs-rest logistic regression on a table benchmark, as the yardstick for configs/table.yaml.
 
-    python benchmarks/logistic_baseline.py corel5k
+    python -m benchmarks.logistic_baseline corel5k
 
 It gets the same rows and threshold rule as the recipe, and its C is chosen by validation mAP.
 """

@@ -1,6 +1,6 @@
 """Per-label thresholds and all metrics on a large score matrix, beside scikit-learn, in CPU time.
 
-Run as `python benchmarks/metrics.py`. It fails if the two disagree on a metric.
+Run as `python -m benchmarks.metrics`. It fails if the two disagree on a metric.
 """
 
 import argparse
@@ -9,6 +9,7 @@ import time
 import numpy as np
 from sklearn import metrics as sk
 
+from benchmarks._timing import show
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.evaluation.metrics import evaluate
 from slp_lightning.evaluation.thresholds import PerLabel
@@ -80,11 +81,9 @@ def main() -> None:
 
     clock = [time.process_time()]
     thresholds = PerLabel().fit(logits, targets, label_counts)
-    clock.append(time.process_time())
     ours = evaluate(logits, targets, thresholds=thresholds, groups=groups)
     clock.append(time.process_time())
     scikit_learn_thresholds(logits, targets)
-    clock.append(time.process_time())
     theirs = scikit_learn_metrics(logits, targets, thresholds, groups)
     clock.append(time.process_time())
 
@@ -92,14 +91,11 @@ def main() -> None:
     for key, value in theirs.items():
         np.testing.assert_allclose(np.float64(ours[key]), value, atol=1e-5, err_msg=key)
 
-    seconds = np.diff(clock).reshape(2, 2).T
-    print(f"Metrics and thresholds on {options.rows:,} x {options.labels:,} scores, in CPU seconds")
-    print(f"{'':12}{'ours':>8}{'scikit-learn':>14}{'speed-up':>10}")
-    for name, (our_time, their_time) in zip(
-        ["thresholds", "metrics", "both"], [*seconds, seconds.sum(axis=0)], strict=True
-    ):
-        print(f"{name:12}{our_time:8.2f}{their_time:14.2f}{their_time / our_time:9.1f}x")
-    print(f"Target for both: at least {TARGET_SPEED_UP}x. All {len(theirs)} metrics agree.")
+    our_time, their_time = np.diff(clock)
+    gain = their_time / our_time
+    work = f"All metrics and thresholds, {options.rows:,} x {options.labels:,} scores"
+    times = f"{our_time:.2f} s", f"{their_time:.1f} s (scikit-learn)"
+    show(work, *times, f"{gain:.0f}x faster", f"at least {TARGET_SPEED_UP}x", gain >= TARGET_SPEED_UP)
 
 
 if __name__ == "__main__":
