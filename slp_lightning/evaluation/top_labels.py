@@ -56,7 +56,8 @@ def evaluate_top_labels(
     values["calibration_error"] = _calibration_error(probs, hits)
     labels, probs = _top(logits, Calibration.identity(logits.shape[1]))
     values["raw_calibration_error"] = _calibration_error(probs, np.take_along_axis(targets, labels, axis=1))
-    return {key: None if np.isnan(value) else float(value) for key, value in values.items()}
+    # A perfect ranking adds the same weights in another order, and can round to just above 1.
+    return {key: None if np.isnan(value) else min(float(value), 1.0) for key, value in values.items()}
 
 
 def _top(logits: np.ndarray, calibration: Calibration) -> tuple[np.ndarray, np.ndarray]:
