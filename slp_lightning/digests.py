@@ -1,6 +1,7 @@
 """Hashes of inputs by their content, whatever their file is called."""
 
 import hashlib
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from slp_lightning.inputs import FeatureTable, Inputs, Kind
 def row_digests(inputs: Inputs, kind: Kind) -> list[bytes]:
     """A 16-byte hash of each input."""
     if isinstance(inputs, FeatureTable):
-        return [_digest(row) for row in _feature_rows(inputs.values)]
+        return [_digest(row) for row in _feature_rows(_canonical(inputs))]
     if kind == "text":
         return [_digest(str(text).encode("utf-8", "surrogatepass")) for text in inputs]
     return [_digest(_image_bytes(image)) for image in inputs]
@@ -33,6 +34,22 @@ def _image_bytes(image: Any) -> bytes:
         return Path(image).read_bytes()
     pixels = np.asarray(image)
     return str(pixels.shape).encode() + pixels.tobytes()
+
+
+def _canonical(table: FeatureTable) -> np.ndarray | sparse.csr_array:
+    """The values, whatever the order of the columns and whichever other categories the file has."""
+    order = np.argsort(table.names, kind="stable")
+    if sparse.issparse(table.values):
+        # Sparse files declare their categories, so a code does not depend on the other rows.
+        return sparse.csr_array(table.values[:, order]).sorted_indices()
+    values = table.values[:, order]
+    for position, column in enumerate(order):
+        if names := table.categories.get(table.names[column]):
+            # 24 bits, which float32 holds exactly.
+            codes = np.array([zlib.crc32(name.encode("utf-8", "surrogatepass")) >> 8 for name in names])
+            known = ~np.isnan(values[:, position])
+            values[known, position] = codes[values[known, position].astype(np.intp)]
+    return values
 
 
 def _feature_rows(values: np.ndarray | sparse.csr_array) -> list[bytes]:

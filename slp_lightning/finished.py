@@ -13,6 +13,8 @@ from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_labels import evaluate_top_labels, inverse_propensities
 from slp_lightning.models.scorers import Scorer, rebuild
 
+# The fields that a checkpoint holds as they are, and those that it holds as tensors.
+_BUILTINS = ("label_names", "label_counts", "label_groups", "layout", "config", "data_hashes", "num_rows")
 _ARRAYS = ("thresholds", "trained_rows", "inherited_rows")
 
 
@@ -33,7 +35,7 @@ class FinishedModel:
         layout: How the training file was read.
         config: The full config of the run that made it.
         data_hashes: A hash of each split of that run.
-        calibration: From raw logits to probabilities. None stands for the plain sigmoid.
+        calibration: From raw logits to probabilities.
         num_rows: The number of training rows.
         trained_rows: The `short_digests` of their inputs.
         inherited_rows: The same for the rows of the models that it was started from.
@@ -47,7 +49,7 @@ class FinishedModel:
     layout: dict[str, Any]
     config: dict[str, Any]
     data_hashes: dict[str, str]
-    calibration: Calibration | None = None
+    calibration: Calibration
     num_rows: int = 0
     trained_rows: np.ndarray = field(default_factory=_no_rows)
     inherited_rows: np.ndarray = field(default_factory=_no_rows)
@@ -57,13 +59,9 @@ class FinishedModel:
         """The `short_digests` of every input that has shaped the weights."""
         return np.union1d(self.trained_rows, self.inherited_rows)
 
-    @property
-    def probability_map(self) -> Calibration:
-        return self.calibration or Calibration.identity(len(self.label_names))
-
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """The calibrated probabilities of raw logits, whose last axis runs over all labels."""
-        return self.probability_map.probabilities(logits)
+        return self.calibration.probabilities(logits)
 
     def decide(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The calibrated probabilities, and which labels are predicted."""
@@ -74,7 +72,7 @@ class FinishedModel:
         return evaluate_top_labels(
             scores.logits,
             scores.targets,
-            calibration=self.probability_map,
+            calibration=self.calibration,
             label_weights=inverse_propensities(np.array(self.label_counts), self.num_rows),
             mask=scores.mask,
         )
@@ -82,11 +80,11 @@ class FinishedModel:
     def save(self, path: Path) -> None:
         checkpoint = {
             **stamp("model"),
-            **vars(self),
+            **{name: getattr(self, name) for name in _BUILTINS},
             "scorer": self.scorer.describe(),
             "state_dict": {key: value.cpu() for key, value in self.scorer.state_dict().items()},
             **{name: torch.from_numpy(getattr(self, name)) for name in _ARRAYS},
-            "calibration": {key: torch.tensor(value) for key, value in vars(self.probability_map).items()},
+            "calibration": {key: torch.tensor(value) for key, value in vars(self.calibration).items()},
         }
         write_checkpoint(checkpoint, path)
 
@@ -101,13 +99,7 @@ class FinishedModel:
         calibration = {key: value.numpy() for key, value in checkpoint["calibration"].items()}
         return cls(
             scorer=scorer.eval(),
-            label_names=checkpoint["label_names"],
-            label_counts=checkpoint["label_counts"],
-            label_groups=checkpoint["label_groups"],
-            layout=checkpoint["layout"],
-            config=checkpoint["config"],
-            data_hashes=checkpoint["data_hashes"],
             calibration=Calibration(**calibration),
-            num_rows=checkpoint["num_rows"],
+            **{name: checkpoint[name] for name in _BUILTINS},
             **{name: checkpoint[name].numpy() for name in _ARRAYS},
         )

@@ -27,7 +27,7 @@ class Selection:
     monitor: str | None = "val/map"
     """The validation metric to be best in, or null for the last epoch."""
     tie_breakers: list[str] = field(default_factory=list)
-    """Metrics that decide, in turn, between epochs within 1e-5 of each other."""
+    """Metrics that decide, in turn, for an epoch that falls short of the best by less than 1e-5."""
     patience: int | None = None
     """Stop after this many validated epochs without a new best."""
 

@@ -41,13 +41,13 @@ def evaluate_top_labels(
     best = np.concatenate(
         [-np.sort(-(targets[rows] * label_weights), axis=1)[:, : max(KS)] for rows in row_blocks(targets)]
     )
-    values = {}
+    values, num_rows = {}, len(hits) if mask is None else np.any(mask, axis=1).sum()
     for k in KS:
         found, ideal = hits[:, :k], best[:, :k]
         gains = found * label_weights[labels[:, :k]]
         discounts = 1 / np.log2(np.arange(found.shape[1]) + 2)
         per_ideal = ratio_or_nan(np.ones(len(found)), (ideal > 0) @ discounts)
-        values[f"precision_at_{k}"] = found.sum() / (k * len(found))
+        values[f"precision_at_{k}"] = ratio_or_nan(found.sum(), k * num_rows)
         values[f"ndcg_at_{k}"] = defined_mean(found @ discounts * per_ideal)
         values[f"ps_precision_at_{k}"] = ratio_or_nan(gains.sum(), ideal.sum())
         values[f"ps_ndcg_at_{k}"] = ratio_or_nan(

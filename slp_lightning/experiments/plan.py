@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.experiments.spec import Dataset, Experiment, Method, describe_point
-from slp_lightning.runs.layers import PRESET_DEFAULTS, Config, Layer, layer, merge
+from slp_lightning.runs.layers import Config, Layer, layer, merge
 
 # Under everything else. Lightning's own default would start one process for each GPU.
 _DEFAULTS: Config = {"trainer": {"devices": 1, "enable_progress_bar": False}, "report": {"enabled": False}}
@@ -148,8 +148,6 @@ def _entry(dataset: Dataset, method: Method, overrides: Sequence[Layer], root: P
 
 def _for_repeat(config: Config, repeat: Repeat) -> Config:
     config = merge(config, {"seed_everything": repeat.seed})
-    # `fit` layers the config again, and would take a name whose references are filled in for a misspelling.
-    config["preset"] = {name: config["preset"][name] for name in PRESET_DEFAULTS}
     return config if repeat.fold is None else merge(config, {"data": {"fold": repeat.fold}})
 
 

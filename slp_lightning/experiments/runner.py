@@ -11,12 +11,12 @@ from shutil import rmtree
 
 from filelock import FileLock, Timeout
 
-from slp_lightning.data.module import MultiLabelDataModule, Splits
+from slp_lightning.data.module import Splits
 from slp_lightning.errors import InputError
 from slp_lightning.experiments.outcomes import Outcome, chosen_runs, read_outcome
 from slp_lightning.experiments.plan import Entry, Run
 from slp_lightning.experiments.tracking import with_wandb_group
-from slp_lightning.runs.fit import fit
+from slp_lightning.runs.fit import fit, make_data
 from slp_lightning.runs.folder import RunFolder
 from slp_lightning.runs.layers import Config
 from slp_lightning.runs.parsing import RunParser
@@ -160,7 +160,7 @@ class Runner:
 
 
 def _read(run: Run) -> Splits:
-    data: MultiLabelDataModule = RunParser("fit", run.config).make("data")
+    data = make_data(RunParser("fit", run.config))
     data.prepare_data()
     if not data.splits.test:
         raise InputError(f"{run.dataset} has no test rows to compare on. Set data.test, or use `folds`.")

@@ -149,5 +149,10 @@ def _labelled_rows(data: MultiLabelDataModule, split: Split, model: FinishedMode
             f"{data.train} or its split has changed since training, so its {split} part may hold rows that "
             f"the model was trained on. {name_a_file}"
         )
+    if split == "val" and model.config["threshold_folds"] and splits.among("val", model.trained_rows).all():
+        raise InputError(
+            "With --threshold_folds, the model was trained on its validation rows too. Its out-of-fold "
+            f"scores are in its run's val_scores.npz, and their metrics in metrics.json. {name_a_file}"
+        )
     result.notes += splits.caveats
     return splits.present()[split]

@@ -71,7 +71,7 @@ def export(ckpt_path: str | Path, output: str | Path, trust_checkpoint: bool = F
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program: Any = torch.onnx.export(
-            _Graph(networks, names, model.probability_map).eval(),
+            _Graph(networks, names, model.calibration).eval(),
             (examples,),
             input_names=names,
             output_names=["logits", "probs"],
@@ -93,7 +93,7 @@ def export(ckpt_path: str | Path, output: str | Path, trust_checkpoint: bool = F
         "label_names": model.label_names,
         # JSON has no infinity, which stands for a label that is never predicted.
         "logit_thresholds": model.thresholds.clip(-limit, limit).tolist(),
-        "calibration": {key: values.tolist() for key, values in vars(model.probability_map).items()},
+        "calibration": {key: values.tolist() for key, values in vars(model.calibration).items()},
     }
     write_json(files["description"], description)
     with atomic_path(files["graph"]) as draft:

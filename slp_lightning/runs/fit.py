@@ -27,6 +27,7 @@ from slp_lightning.runs.reporting import reporting_callbacks
 from slp_lightning.runs.tracking import closing_wandb
 from slp_lightning.runs.trainers import is_rank_zero, make_trainer, run_folder
 from slp_lightning.tasks import MultiLabelTask
+from slp_lightning.tasks.optimization import Schedule
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,8 @@ _FIXED_ON_RESUME = (
     "selection.monitor",
     "selection.tie_breakers",
 )
+# These set the steps in an epoch, by which the schedule's stored position is counted.
+_FIXED_BY_A_SCHEDULE = ("data.batch_size", "data.sampler", "trainer.accumulate_grad_batches")
 
 
 def fit(
@@ -112,11 +115,17 @@ def fit(
         return finish(trainer, scorer, data, rule, config, folder, save_model, out_of_fold, hashes)
 
 
-def _read_data(parser: RunParser, splits: Splits | None) -> MultiLabelDataModule:
-    """Read before the trainer starts other processes, so that a bad file is reported once, and at once."""
+def make_data(parser: RunParser) -> MultiLabelDataModule:
+    """The DataModule of a fit, which knows the rows that the starting weights have seen."""
     data: MultiLabelDataModule = parser.make("data")
     if init_from := parser.config.model.init_args.get("init_from"):
         data.inherited_rows = FinishedModel.load(init_from, trust_checkpoint=True).seen_rows
+    return data
+
+
+def _read_data(parser: RunParser, splits: Splits | None) -> MultiLabelDataModule:
+    """Read before the trainer starts other processes, so that a bad file is reported once, and at once."""
+    data = make_data(parser)
     if splits is not None:
         data.splits = splits
         return data
@@ -140,7 +149,7 @@ def _train(
         parser.make("selection"), folder.last(member), folder.best_epoch(member), record
     )
     trainer = make_trainer(
-        parser, folder, [TrainingLog(), Forecast(), *reporting_callbacks(parser, folder), checkpoint]
+        parser, folder, [TrainingLog(), Forecast(), *reporting_callbacks(parser), checkpoint]
     )
     task.build(data)
     task.scorer.describe()  # So that a part which cannot be saved is refused before the training.
@@ -181,7 +190,9 @@ def _require_same_run(old: Config, new: Config, ckpt_path: Path, run_dir: str | 
             f"A resumed run goes on in its own folder, {ckpt_path.parent}. Drop --run_dir; to keep the run "
             "as it is, copy the folder and resume the copy."
         )
-    changed = [key for key in _differences(old, new) if key.startswith(_FIXED_ON_RESUME)]
+    is_scheduled = old["model"]["schedule"] != vars(Schedule())
+    fixed = _FIXED_ON_RESUME + (_FIXED_BY_A_SCHEDULE if is_scheduled else ())
+    changed = [key for key in _differences(old, new) if key.startswith(fixed)]
     if changed:
         raise InputError(
             f"{some_of(changed)} cannot change when a run is resumed, since {ckpt_path} holds the state that "

@@ -55,6 +55,9 @@ def layer(layers: Iterable[Layer], preset_options: Config | None = None) -> Conf
     for name in config["preset"].keys() - PRESET_DEFAULTS.keys() - used:
         if hint := did_you_mean(name, PRESET_DEFAULTS):
             raise InputError(f"The preset has {name!r}, which nothing refers to.{hint}")
+    # Their references are filled in now, so layering this config again would take them for misspellings.
+    for name in (config["preset"].keys() - PRESET_DEFAULTS.keys()) & used:
+        del config["preset"][name]
     return config
 
 

@@ -4,6 +4,7 @@ import warnings
 from argparse import SUPPRESS
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,10 @@ from slp_lightning.runs.messages import explain_parse_error, wants_help
 from slp_lightning.tasks import MultiLabelTask
 
 _PATH_OPTIONS = {
-    "data": ("train", "val", "test", "predict", "root", "image_root", "label_aliases"),
-    "model": ("init_from",),
+    ("data",): ("train", "val", "test", "predict", "root", "image_root", "label_aliases"),
+    ("model",): ("init_from",),
+    ("model", "head"): ("label_vectors",),
+    ("model", "name_evidence"): ("descriptions",),
 }
 _TRAINER_DEFAULTS = {"num_sanity_val_steps": 0, "enable_model_summary": False}
 
@@ -148,8 +151,9 @@ class RunParser(LightningCLI):
         config = flatten(
             yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_validation=True))
         )
-        for block, keys in _PATH_OPTIONS.items():
+        for names, keys in _PATH_OPTIONS.items():
+            block = reduce(lambda outer, name: outer.get(name) or {}, names, config)
             for key in keys:
-                if isinstance(path := config.get(block, {}).get(key), str):
-                    config[block][key] = str(Path(path).expanduser().absolute())
+                if isinstance(path := block.get(key), str):
+                    block[key] = str(Path(path).expanduser().absolute())
         return {key: value for key, value in config.items() if key not in ("run_dir", "ckpt_path")}

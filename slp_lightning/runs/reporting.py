@@ -19,7 +19,7 @@ from slp_lightning.runs.tracking import SafeWandbLogger
 from slp_lightning.storage import write_text
 
 
-def reporting_callbacks(parser: RunParser, folder: RunFolder) -> list[Callback]:
+def reporting_callbacks(parser: RunParser) -> list[Callback]:
     """What has to be recorded during training."""
     parser.make("report")  # So that a bad option is refused before the training.
     return [HistoryRecorder()]

@@ -115,3 +115,8 @@ def test_calibration_lowers_the_error_on_new_rows():
 def test_propensities_follow_the_formula():
     propensity = 1 / (1 + (np.log(1000) - 1) * 2.5**0.55 * np.exp(-0.55 * np.log(7 + 1.5)))
     assert inverse_propensities(np.array([7]), 1000) == pytest.approx(1 / propensity)
+
+
+def test_a_row_with_no_known_entry_is_no_miss():
+    logits, targets = np.array([[2.0, 0.0], [2.0, 0.0]]), np.array([[1, 0], [1, 0]])
+    assert top(logits, targets, mask=np.array([[True, True], [False, False]]))["precision_at_1"] == 1

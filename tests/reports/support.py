@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.finished import FinishedModel
@@ -73,6 +74,7 @@ def outcomes_of(logits, targets, names=None, counts=None, mask=None, inputs=None
         layout={},
         config=CONFIG,
         data_hashes={},
+        calibration=Calibration.identity(len(names)),
     )
     inputs = inputs or [f"text {row}" for row in range(len(logits))]
     rows = Rows(kind, inputs, row_numbers(len(logits)), names, sparse.csr_array(targets))

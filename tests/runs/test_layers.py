@@ -54,6 +54,11 @@ def test_a_preset_option_must_have_an_effect():
         layer([{"preset": {"neg_scal": 1}}])
 
 
+def test_a_layered_config_can_be_layered_again():
+    config = layer([{"preset": {"neg_scale2": 3}, "trainer.max_epochs": "${preset.neg_scale2}"}])
+    assert layer([config]) == config and config["trainer"] == {"max_epochs": 3}
+
+
 def test_plus_appends():
     assert layer([{"trainer.callbacks": ["a"]}, {"trainer": {"callbacks+": ["b"]}}])["trainer"] == {
         "callbacks": ["a", "b"]

@@ -1,9 +1,11 @@
 import errno
 import json
 import shutil
+from typing import ClassVar
 
 import pytest
 import torch
+from lightning import Callback
 
 from slp_lightning.cli import main
 from tests.runs.support import assert_same_state, metrics_of, refusal, run, state_of, write_recipe
@@ -72,6 +74,27 @@ def test_what_a_resume_cannot_honour_is_refused(tmp_path, capsys):
     train = tmp_path / "train.csv"
     train.write_text(train.read_text().replace("login", "logon"))
     assert "data has changed" in refusal(capsys, *resume)
+
+
+def test_the_batch_size_is_fixed_only_by_a_schedule(tmp_path, capsys):
+    for name, shape in (("free", "constant"), ("fixed", "linear")):
+        run("fit", "-c", write_recipe(tmp_path, "table", model__schedule={"shape": shape}), "--run_dir", name)
+    longer = ["--data.batch_size", 40, "--trainer.max_epochs", 3]
+    run("fit", "--ckpt_path", "free/last.ckpt", *longer)
+    assert "'data.batch_size' cannot" in refusal(capsys, "fit", "--ckpt_path", "fixed/last.ckpt", *longer)
+
+
+class RecordsOrder(Callback):
+    epochs: ClassVar[dict] = {}
+
+    def on_train_batch_start(self, trainer, task, batch, batch_idx):
+        self.epochs.setdefault(trainer.current_epoch, []).extend(map(tuple, batch.targets.tolist()))
+
+
+def test_each_epoch_draws_the_same_rows_in_another_order(tmp_path):
+    run("fit", "-c", write_recipe(tmp_path, "table", trainer__callbacks=[f"{__name__}.RecordsOrder"]))
+    first, second = RecordsOrder.epochs.values()
+    assert first != second and sorted(first) == sorted(second)
 
 
 def test_a_diverging_loss_stops_the_run_and_keeps_the_last_good_epoch(tmp_path, capsys):

@@ -3,8 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from slp_lightning import Predictor
+from slp_lightning.data.formats import read_rows
+from slp_lightning.digests import row_digests
+from slp_lightning.errors import InputError
 from slp_lightning.runs.apply import evaluate_checkpoint
 from slp_lightning.runs.fit import fit
 from tests.runs.support import QUIET, logits_of, write_csv
@@ -52,6 +56,21 @@ def test_evaluating_on_training_rows_says_so():
     assert any("trained on 10 of the 40 test rows" in note for note in result.notes)
     result = train("new", noise(200)[130:], data__test="mixed.csv", model__init_from="old/best.ckpt")
     assert any("trained on 10 of the 40 test rows" in note for note in result.notes)
+
+
+def test_validation_rows_that_joined_the_training_are_refused():
+    train("run", noise(100))
+    with pytest.raises(InputError, match="trained on its validation rows"):
+        evaluate_checkpoint("val", "run/best.ckpt", [QUIET])
+
+
+def test_a_feature_row_is_known_again_beside_new_categories_and_in_another_column_order():
+    rows = [[1.5, "oslo", "x"], [1.5, "rome", "y"], [2.5, "", "y"]]
+    old = read_rows(write_csv("old.csv", ["size", "city", "tags"], rows), kind="table")
+    grown = [row[::-1] for row in [*rows, [1.5, "bern", "x"]]]
+    new = read_rows(write_csv("new.csv", ["tags", "city", "size"], grown), kind="table")
+    digests = row_digests(new.inputs, "table")
+    assert digests[:3] == row_digests(old.inputs, "table") and len(set(digests)) == 4
 
 
 def test_the_vocabulary_grows_for_a_new_label_and_keeps_the_old_words():
