@@ -8,7 +8,7 @@ model:
     class_path: MultiLabelLoss
     base: {class_path: Focal}
     weighting: {class_path: Rebalanced}
-    perturbation: {class_path: SLP, log_proportion: true}
+    perturbation: {class_path: SLP, relax: 0}
   optimizer: {class_path: torch.optim.AdamW, lr: 1.0e-2}
   encoder_lr: 1.0e-4
   schedule: {shape: cosine, warmup_epochs: 0.5}

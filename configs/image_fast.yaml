@@ -9,7 +9,7 @@ model:
     class_path: MultiLabelLoss
     base: {class_path: Focal}
     weighting: {class_path: Rebalanced}
-    perturbation: {class_path: SLP}
+    perturbation: {class_path: SLP, relax: 0}
   optimizer: {class_path: torch.optim.AdamW, lr: 3.0e-3}
   schedule: {shape: cosine}
 threshold_folds: 3

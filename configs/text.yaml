@@ -6,9 +6,7 @@ model:
   head: {class_path: LinearHead, prior_bias: true}
   loss:
     class_path: MultiLabelLoss
-    base: {class_path: Focal}
-    weighting: {class_path: Rebalanced}
-    perturbation: {class_path: SLP, log_proportion: true}
+    perturbation: {class_path: SLP, log_proportion: true, relax: 0}
   optimizer: {class_path: torch.optim.AdamW, lr: 3.0e-3}
   encoder_lr: 1.0e-4
   schedule: {shape: linear, warmup_epochs: 0.3}
