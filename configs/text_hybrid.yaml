@@ -1,4 +1,4 @@
-# text_fast.yaml with a frozen sentence encoder beside the TF-IDF: the best that a CPU gives in minutes.
+# text_fast.yaml with a frozen sentence encoder beside the TF-IDF, for texts that say one thing in many ways.
 # The encoder is English; for other languages try sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2.
 extends: [text_fast.yaml]
 data: {batch_size: 256}
