@@ -10,8 +10,11 @@ methods:
   DELA: dela
   LIFT: lift
   LLSF: llsf
-  # Its batch of 500 makes an epoch a few steps.
-  C2AE: {config: c2ae, set: {trainer.max_epochs: 60, selection.patience: 20}}
+  C2AE:
+    # Its batch of 500 makes an epoch a few steps, and on the smallest sets a single one.
+    config: c2ae
+    set: {trainer.max_epochs: 60, selection.patience: 20}
+    set_for: {emotions: {data.batch_size: 64}, flags: {data.batch_size: 32}}
   MPVAE: mpvae
   CLIF: clif
   PACA: paca
