@@ -47,7 +47,7 @@ def evaluate_top_labels(
         gains = found * label_weights[labels[:, :k]]
         discounts = 1 / np.log2(np.arange(found.shape[1]) + 2)
         per_ideal = ratio_or_nan(np.ones(len(found)), (ideal > 0) @ discounts)
-        values[f"precision_at_{k}"] = ratio_or_nan(found.sum(), k * num_rows)
+        values[f"precision_at_{k}"] = ratio_or_nan(found.sum(), np.array(k * num_rows))
         values[f"ndcg_at_{k}"] = defined_mean(found @ discounts * per_ideal)
         values[f"ps_precision_at_{k}"] = ratio_or_nan(gains.sum(), ideal.sum())
         values[f"ps_ndcg_at_{k}"] = ratio_or_nan(
