@@ -4,7 +4,6 @@ A row is chosen by any part of its name, such as `SemEval`. Runs that FOLDER alr
 Time and memory are those of the first seed's whole command, which starts with no cached features.
 """
 
-import csv
 import json
 import os
 import re
@@ -16,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks._processes import OURS, Cost, cost_of
+from benchmarks.commands import write_csv
 
 TEXT_FAST = "-c configs/text_fast.yaml"
 PLAIN = "--model.name_evidence null --threshold_folds 0 --thresholds Fixed"
@@ -50,12 +50,10 @@ def write_delicious_as_text(folder: Path) -> None:
     data.prepare_data()
     for split, rows in data.splits.present().items():
         words_by_row, tags_by_row = sparse.lil_array(rows.inputs.values).rows, rows.targets.tolil().rows
-        with (folder / f"{split}.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(["text", "tags"])
-            for words, tags in zip(words_by_row, tags_by_row, strict=True):
-                text = " ".join(rows.inputs.names[word] for word in words)
-                writer.writerow([text, "|".join(rows.label_names[tag].removeprefix("TAG_") for tag in tags)])
+        names = [name.removeprefix("TAG_") for name in rows.label_names]
+        texts = [" ".join(rows.inputs.names[word] for word in words) for words in words_by_row]
+        tags = ["|".join(names[tag] for tag in row) for row in tags_by_row]
+        write_csv(folder / f"{split}.csv", texts, tags)
 
 
 def run(options: str, seed: int, run_dir: Path) -> Cost:
