@@ -72,7 +72,8 @@ class Summary:
         labels_per_row: The mean number of labels on a row.
         unknown_entries: The number of (row, label) pairs marked as unknown.
         groups: The head, medium and tail labels.
-        co_occurrences: The pairs of labels that go together most strongly.
+        co_occurrences: The ten pairs of labels that go together most strongly, by both / (either + 5).
+            Past 20 million pairings, only the 1,000 most frequent labels are paired.
         similar_labels: Sets of labels whose names differ only in case, spacing or a full stop.
         duplicates: The repeated inputs.
         duplicate_ids: The number of rows that repeat an earlier row's id.
