@@ -1,4 +1,4 @@
-# Which loss suits each recipe for a CPU. docs/recipes.md has the validation figures, from runs.csv.
+# Which loss suits each recipe for a CPU. docs/results/loss_search.csv has the validation scores, from runs.csv.
 title: SLP's options in the fast recipes
 datasets:
   Reuters: {config: configs/text_fast.yaml, set: {data: {class_path: Reuters, batch_size: 384}}}

@@ -1,4 +1,4 @@
-# Which loss suits text.yaml, tried on a CPU with a two-layer BERT. docs/recipes.md has the validation figures.
+# Which loss suits text.yaml, tried on a CPU with a two-layer BERT. docs/results/loss_search.csv has the scores.
 title: SLP's options when the encoder is fine-tuned
 datasets:
   Reuters: {config: configs/text.yaml, set: {data: {class_path: Reuters}}}

@@ -10,6 +10,11 @@ from slp_lightning.losses.parts import RankingLoss
 class TwoWay(RankingLoss):
     """Rank positives above negatives, both within each row and within each label (Kobayashi 2023).
 
+    The loss is the mean of g over the rows that have a positive, plus its mean over such columns of the
+    batch. With Tp and Tn the temperatures,
+
+        g = softplus(Tn logsumexp(z / Tn over negatives) + Tp logsumexp(-z / Tp over positives))
+
     A constant added to all logits changes nothing, so thresholds must be tuned.
 
     Args:

@@ -35,7 +35,10 @@ _AXES = {
 
 
 def characteristics(setting: Setting) -> None:
-    """Draw the label counts, co-occurrence and variances, and correlate each with the labels' test F1."""
+    """Draw the label counts, co-occurrence and variances, and correlate each with the labels' test F1.
+
+    The variance by epoch is SLP's running variance at `delta_eps: 0`, where the loss is plain BCE.
+    """
     outcomes, history = _train(setting)
     labels, train, folder = outcomes.labels, setting.splits.train, setting.folder
     save_figures(folder / "labels.png", [label_counts(labels), cooccurrence(labels, train.targets, "train")])

@@ -67,7 +67,10 @@ CASES = {
 
 
 def toy(folder: Path) -> None:
-    """Draw each method's boundary for label 3, and list its AUC and its distance from the other centres."""
+    """Draw each method's boundary for label 3, and list its AUC and its distance from the other centres.
+
+    Each loss has its defaults, and trains on 80% of the rows. The AUC is that on the other 20%.
+    """
     plane = np.stack(np.meshgrid(_GRID, _GRID), axis=-1).reshape(-1, 2)
     records = []
     with pictures.sheet(folder / "toy.png", len(CASES) + 1, size=(3.7, 3.6), dpi=100) as panels:

@@ -1,4 +1,13 @@
-"""C2AE: the canonical-correlated autoencoder (Yeh, Wu, Ko and Wang, AAAI 2017). See docs/dela.md."""
+"""C2AE: the canonical-correlated autoencoder (Yeh, Wu, Ko and Wang, AAAI 2017). See docs/dela.md.
+
+A feature encoder (features -> 512 -> 512 -> K) and a label encoder (labels -> 512 -> K) give codes Cx and Cy
+between -0.5 and 0.5. The decoder H is K -> 512 -> labels, with a sigmoid. For a batch of B rows:
+
+    B L = |Cx - Cy|^2 + 0.5 (|Cx' Cx - I|^2 + |Cy' Cy - I|^2) + output_weight sum_i pair_loss(H(Cy_i), y_i)
+
+Prediction is H(Cx). On data with unknown targets the label encoder gets 0 for those, and a row's known
+positives and known negatives share +1 and -1.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,4 +1,12 @@
-"""CLIF: features gated by label embeddings (Hang and Zhang, TPAMI 2022). See docs/dela.md."""
+"""CLIF: features gated by label embeddings (Hang and Zhang, TPAMI 2022). See docs/dela.md.
+
+With n_k the training rows of label k, and C_kl those that k and l share, the graph is
+A_kl = (C_kl / n_k + C_kl / n_l) / 2, with a zero diagonal. Two graph-isomorphism layers turn fixed random
+vectors into label embeddings e_k, and dense layers turn row i's features into z_i.
+
+    o_ik = w_k . leakyReLU(W (z_i * sigmoid(G e_k + g)) + b) + t_k
+    L    = mean_ik BCE(o_ik, y_ik) + graph_weight mean_kl (cosine(e_k, e_l) - (A + I)_kl)^2
+"""
 
 import math
 from functools import partial

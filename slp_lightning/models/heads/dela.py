@@ -1,4 +1,8 @@
-"""DELA: label-specific features by dual perturbation (Hang and Zhang, ICML 2022). See docs/dela.md."""
+"""DELA: label-specific features by dual perturbation (Hang and Zhang, ICML 2022). See docs/dela.md.
+
+The encoder is features -> 256 -> 512 -> 256, and the decoder [features ; latent] -> 256 -> 512. The gates'
+log-odds are a shared affine map of a learnt labels x coordinates table.
+"""
 
 from typing import ClassVar
 

@@ -1,4 +1,17 @@
-"""LIFT: label-specific features from clustering (Zhang and Wu, TPAMI 2015). See docs/dela.md."""
+"""LIFT: label-specific features from clustering (Zhang and Wu, TPAMI 2015). See docs/dela.md.
+
+For each label, on the rows where it is known:
+
+1. Run k-means on the positives and on the negatives. Each side gets ceil(ratio x the smaller side's rows)
+   clusters, or as many as it has distinct rows.
+2. Describe a row by its Euclidean distances from those centres.
+3. Fit a linear SVM with the hinge loss. Above 8,000 rows LIBLINEAR stands in for LIBSVM: it solves less
+   exactly, and puts a slight penalty on the intercept.
+4. Fit Platt's sigmoid to five-fold cross-validated decision values, or to in-sample ones if either side has
+   fewer than five rows.
+
+The logit is the calibrated log-odds. A label that is constant in training gets -30 or 30.
+"""
 
 from typing import Any
 

@@ -1,4 +1,13 @@
-"""LLSF: sparse label-specific features (Huang, Li, Huang and Wu, ICDM 2015). See docs/dela.md."""
+"""LLSF: sparse label-specific features (Huang, Li, Huang and Wu, ICDM 2015). See docs/dela.md.
+
+With the rows of X scaled to unit length, and R_kl one minus the cosine between label columns k and l:
+
+    minimise over W:  0.5 |X W - Y|^2 + (alpha / 2) trace(R W' W) + beta sum |W_jk|
+
+Accelerated proximal gradient starts from the ridge solution. Unknown targets drop out of the squared error,
+and count as 0 in R and in the starting point. R is indefinite, so a large alpha leaves no minimum. The
+default, 2^-4, is from the authors' grid of 2^-10 to 2^10.
+"""
 
 import logging
 import math

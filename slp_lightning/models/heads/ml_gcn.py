@@ -1,4 +1,10 @@
-"""ML-GCN: classifiers made by a graph network (Chen, Wei, Wang and Guo, CVPR 2019). See docs/dela.md."""
+"""ML-GCN: classifiers made by a graph network (Chen, Wei, Wang and Guo, CVPR 2019). See docs/dela.md.
+
+Label k implies l when at least `edge_threshold` of k's training rows have l. A label receives from those that
+imply it. With A that graph after normalising by degree, and E the label vectors:
+
+    logits = (A leakyReLU(A E W1) W2) x
+"""
 
 import numpy as np
 import torch

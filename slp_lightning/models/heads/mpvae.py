@@ -1,4 +1,19 @@
-"""MPVAE: the multivariate probit VAE (Bai, Kong and Gomes, IJCAI 2020). See docs/dela.md."""
+"""MPVAE: the multivariate probit VAE (Bai, Kong and Gomes, IJCAI 2020). See docs/dela.md.
+
+One Gaussian code comes from the features, and another from the features and labels. In each of the two
+branches, a shared decoder and the branch's own output layer turn [x ; z] into o. With a learnt labels x
+labels matrix S, standard normal draws xi_s, and Phi the normal CDF:
+
+    p_s  = Phi(o + S xi_s)
+    NLL  = -log mean_s prod_k p_sk^y_k (1 - p_sk)^(1 - y_k)
+    RANK = mean_s pair_loss(p_s, y) / 5
+    L    = likelihood_weight (NLL_x + NLL_y) + ranking_weight (RANK_x + RANK_y)
+           + kl_weight KL(label code || feature code) + (weight_penalty / 2) |layer weights|^2
+
+An unknown target enters the label encoder as 0. Prediction takes the feature code's mean, and the exact mean
+over the draws: Phi(t), with t_k = o_k / sqrt(1 + |S_k|^2). The logit is a cubic in t whose sigmoid is within
+0.0002 of that, and which never saturates into ties.
+"""
 
 import math
 from typing import ClassVar

@@ -1,4 +1,14 @@
-"""PACA: probabilistic label-specific features (Hang, Zhang and others, AAAI 2022). See docs/dela.md."""
+"""PACA: probabilistic label-specific features (Hang, Zhang and others, AAAI 2022). See docs/dela.md.
+
+Features and labels each get a Gaussian code, zx and zy, and a mixer makes u from [x ; zx]. Two normalising
+flows, each conditioned on the label k, give densities of u.
+
+    o_k = log p+(u | k) - log p-(u | k)
+    L   = alpha sum_k BCE(o_k, y_k) + REC(x, u) + gamma (KL(zx || zy) + sum_k BCE(label decoder(zy)_k, y_k))
+
+REC is the error of reconstructing the features from u, and sends no gradient into its target. An unknown
+target enters the label encoder as 0. Prediction takes the mean of zx.
+"""
 
 from typing import Literal
 
