@@ -73,6 +73,13 @@ class FinishedModel:
         """The `short_digests` of every input that has shaped the weights."""
         return np.union1d(self.trained_rows, self.inherited_rows)
 
+    @property
+    def unproven_labels(self) -> list[str]:
+        """The labels that were given by name, with no training row, so that nothing has tested them."""
+        new = set(self.layout.get("new_labels", ()))
+        counts = zip(self.label_names, self.label_counts, strict=True)
+        return [name for name, count in counts if name in new and not count]
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """The calibrated probabilities of raw logits, whose last axis runs over all labels."""
         return self.calibration.probabilities(logits)

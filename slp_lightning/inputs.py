@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -41,6 +41,13 @@ class EmbeddedImage:
 
     def __str__(self) -> str:
         return self.name
+
+
+class Meaning(NamedTuple):
+    """What is said of a label, beside its name."""
+
+    description: str = ""
+    synonyms: tuple[str, ...] = ()
 
 
 # An image is a path, an `EmbeddedImage`, or pixels in memory (a uint8 array or a PIL image).

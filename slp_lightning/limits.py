@@ -47,6 +47,7 @@ MAX_CELLS = Limit("cells (rows times columns)", "SLP_MAX_CELLS", 1_000_000_000)
 MAX_TEXT_LENGTH = Limit("characters", "SLP_MAX_TEXT_LENGTH", 10_000_000)
 MAX_IMAGE_PIXELS = Limit("pixels", "SLP_MAX_IMAGE_PIXELS", 250_000_000)
 MAX_UNPACKED_BYTES = Limit("bytes of content", "SLP_MAX_UNPACKED_BYTES", 4_000_000_000)
+MAX_UNKNOWN = Limit("unknown entries (rows times new labels)", "SLP_MAX_UNKNOWN", 50_000_000)
 # Nothing is refused past this one: each row keeps only its best scores.
 MAX_DENSE_SCORES = Limit("scores (rows times labels)", "SLP_MAX_DENSE_SCORES", 40_000_000)
 # With 0, it is what the machine has.

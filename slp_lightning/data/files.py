@@ -14,13 +14,15 @@ from lightning import Trainer
 from slp_lightning.data.batches import SplitLoader
 from slp_lightning.data.folds import cross_validation
 from slp_lightning.data.formats import ReadOptions, Rows, read_rows, stream_inputs
+from slp_lightning.data.formats.label_file import read_label_file
 from slp_lightning.data.module import MultiLabelDataModule, Split, Splits, unlabelled_rows
+from slp_lightning.data.new_labels import unasked_as_unknown, under_final_names, with_additions
 from slp_lightning.data.splits import stratified_split
 from slp_lightning.digests import row_digests
 from slp_lightning.distributed import Share
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.images import check_images
-from slp_lightning.inputs import take_inputs
+from slp_lightning.inputs import Meaning, take_inputs
 from slp_lightning.models.blank_texts import blank_texts
 from slp_lightning.models.scorers import Scorer
 
@@ -56,6 +58,10 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
     """The rows on which the epoch and the thresholds are chosen."""
     test: str | None = None
     """The rows for the final metrics."""
+    extra: str | None = None
+    """More rows, which all train. A label that `train` lacks counts as unknown on the rows of `train`."""
+    labels: str | None = None
+    """Labels with a `name`, and perhaps a `description` and `synonyms`. One with no row is predicted too."""
     predict: str | None = None
     """The rows for `predict` to label."""
     val_fraction: float = 0.1
@@ -74,7 +80,7 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
     def __post_init__(self) -> None:
         super().__post_init__()
         # As `--data.val ""` leaves it. Other values are compared with None, since a DataFrame has no truth.
-        for split in ("val", "test"):
+        for split in ("val", "test", "extra", "labels"):
             if isinstance(path := getattr(self, split), str) and not path:
                 setattr(self, split, None)
 
@@ -84,7 +90,7 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         if self.kind == "image":
             # Pixels in memory cannot be missing, and are checked as they are used.
             check_images(image for image in rows.inputs if not hasattr(image, "__array_interface__"))  # type: ignore[union-attr]
-        return rows
+        return unasked_as_unknown(rows, (like or {}).get("new_labels", ()))
 
     @property
     def _train_name(self) -> str:
@@ -94,14 +100,25 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         if self.train is None:
             raise InputError("There is nothing to train on. Name your file with --data.train FILE.")
         self._warn_about_idle_settings()
-        train = self._without_rare_labels(self.read(self.train))
+        whole = self.read(self.train)
+        extra = None if self.extra is None else self.read(self.extra, whole.layout)
+        train = self._without_rare_labels(whole, spared=extra.used_labels if extra else ())
         splits = self._split_at_random(train) if self.fold is None else self._split_by_fold(train, self.fold)
         if self.val is not None:
             splits = replace(splits, val=self.read(self.val, train.layout))
         if self.test is not None:
             splits = replace(splits, test=self.read(self.test, train.layout))
+        if self.extra is not None or self.labels is not None:
+            splits = with_additions(splits, extra, self._meanings(whole, train))
         _warn_about_shared_rows(splits)
         return splits
+
+    def _meanings(self, whole: Rows, kept: Rows) -> dict[str, Meaning]:
+        """The `labels` file, without the labels that `min_label_count` has left out."""
+        listed = {} if self.labels is None else read_label_file(self.labels)
+        left_out = set(whole.used_labels) - set(kept.label_names)
+        meanings = under_final_names(listed, whole.layout.get("aliases", {}))
+        return {name: meaning for name, meaning in meanings.items() if name not in left_out}
 
     def rows(self, split: Split) -> Any:
         # A model that exists already needs no training file, and may have other labels than that has.
@@ -133,9 +150,10 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         if self.fold is None and self.folds != FileDataModule.folds:
             log.warning("--data.folds has no effect alone. Choose the fold to test on with --data.fold.")
 
-    def _without_rare_labels(self, rows: Rows) -> Rows:
+    def _without_rare_labels(self, rows: Rows, spared: Sequence[str] = ()) -> Rows:
         counts = dict(zip(rows.label_names, rows.label_counts, strict=True))
         least = max(self.min_label_count, 1)
+        counts |= {name: least for name in spared if counts.get(name)}
         kept = [name for name, count in counts.items() if count >= least]
         if not rows.targets.nnz:
             raise InputError(f"No row of {self._train_name} has a known label, so it cannot be trained on.")

@@ -139,6 +139,8 @@ def unlabelled_rows(kind: Kind, inputs: Inputs, ids: list[str]) -> Rows:
 
 def rows_hash(rows: Rows, input_digests: list[bytes]) -> str:
     digest = hashlib.sha256(json.dumps(rows.label_names).encode() + b"".join(input_digests))
+    if rows.meanings:
+        digest.update(json.dumps(rows.meanings).encode())
     for matrix in (rows.targets, rows.unknown):
         if matrix is not None:
             digest.update(np.array(matrix.sorted_indices().nonzero(), dtype=np.int64).tobytes())

@@ -7,16 +7,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 from lightning.pytorch.callbacks import Checkpoint, EarlyStopping
-from scipy import sparse
 
-from slp_lightning.data.formats import Rows
+from slp_lightning.data.joining import joined
 from slp_lightning.data.module import MultiLabelDataModule, Splits
 from slp_lightning.data.splits import stratified_folds
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_logits import Logits, combined, join_logits, keep_top, top_k_for
-from slp_lightning.inputs import FeatureTable, Inputs
-from slp_lightning.models.encoders.feature_columns import match_columns
 from slp_lightning.models.heads import DirectHead
 from slp_lightning.models.scorers import mean_probability, score_batches
 from slp_lightning.progress import progress, stage
@@ -39,17 +36,17 @@ def plan_folds(splits: Splits, folds: int) -> tuple[Splits, list[np.ndarray]]:
         return splits, []
     if folds < 2:
         raise InputError(f"--threshold_folds is {folds}. Use 2 or more, or 0 to use the validation rows.")
-    train = (joined := with_val_in_training(splits)).train
+    train = (whole := with_val_in_training(splits)).train
     parts = [part for part in stratified_folds(train, folds, seed=0) if len(part)]
     if len(parts) < 2 or any(train.targets[part].nnz == train.targets.nnz for part in parts):
         log.warning("There are too few labelled rows or groups for --threshold_folds, which is not used.")
         return splits, []
     log.info("Training on all %s rows outside the test split, and then on each fold.", f"{len(train):,}")
-    return joined, parts
+    return whole, parts
 
 
 def with_val_in_training(splits: Splits) -> Splits:
-    return replace(splits, train=_joined(splits.train, splits.val), val=None) if splits.val else splits
+    return replace(splits, train=joined(splits.train, splits.val, "val"), val=None) if splits.val else splits
 
 
 def fit_folds(member: Member, splits: Splits, parts: list[np.ndarray]) -> Logits:
@@ -101,37 +98,6 @@ def _inherited(data: MultiLabelDataModule) -> np.ndarray | None:
     """
     inherited = data.splits.among("train", data.inherited_rows)
     return None if inherited.mean() > 0.5 else inherited
-
-
-def _joined(train: Rows, val: Rows) -> Rows:
-    unknown = sparse.vstack(
-        [
-            sparse.csr_array(rows.targets.shape, dtype=bool) if rows.unknown is None else rows.unknown
-            for rows in (train, val)
-        ],
-        format="csr",
-    )
-    # Two files may both number their rows from 1.
-    val_ids = val.ids if set(train.ids).isdisjoint(val.ids) else [f"val:{id_}" for id_ in val.ids]
-    return replace(
-        train,
-        inputs=_joined_inputs(train.inputs, val.inputs),
-        ids=[*train.ids, *val_ids],
-        targets=sparse.vstack([train.targets, val.targets], format="csr"),
-        unknown=unknown if unknown.nnz else None,
-        groups=train.groups and [*train.groups, *(val.groups or (f"val:{id_}" for id_ in val.ids))],
-        unseen=[tags for rows in (train, val) for tags in rows.unseen or [()] * len(rows)],
-    )
-
-
-def _joined_inputs(train: Inputs, val: Inputs) -> Inputs:
-    if not isinstance(train, FeatureTable):
-        return [*train, *val]  # type: ignore[misc]
-    values = match_columns(val, train.names, train.categories)
-    if sparse.issparse(train.values) or sparse.issparse(values):
-        blocks = [sparse.csr_array(block) for block in (train.values, values)]
-        return replace(train, values=sparse.vstack(blocks, format="csr"))
-    return replace(train, values=np.vstack([train.values, values]))
 
 
 __getattr__ = released_names(__name__, "out_of_fold_logits")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from slp_lightning.inputs import Inputs, Kind, take_inputs
+from slp_lightning.inputs import Inputs, Kind, Meaning, take_inputs
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Rows:
         groups: One key a row. Rows with the same key stay in the same split.
         layout: How the file was read, in builtins, so that later files can be read the same way.
         unseen: Each row's tags that `with_labels` has left out, where there are any.
+        meanings: The descriptions and synonyms of the labels that have any, by name.
     """
 
     kind: Kind
@@ -35,6 +36,7 @@ class Rows:
     groups: list[str] | None = None
     layout: dict[str, Any] = field(default_factory=dict)
     unseen: list[tuple[str, ...]] | None = None
+    meanings: dict[str, Meaning] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -43,6 +45,22 @@ class Rows:
     def label_counts(self) -> np.ndarray:
         """The number of rows with each label."""
         return np.bincount(self.targets.indices, minlength=len(self.label_names))
+
+    @property
+    def used_labels(self) -> list[str]:
+        """The labels that are on a row."""
+        return [name for name, count in zip(self.label_names, self.label_counts, strict=True) if count]
+
+    @property
+    def new_labels(self) -> list[str]:
+        """The labels that the training file lacks, and that came with extra rows or with a name alone."""
+        return list(self.layout.get("new_labels", ()))
+
+    @property
+    def is_new(self) -> np.ndarray:
+        """For each label, whether it is one of the `new_labels`."""
+        new = set(self.new_labels)
+        return np.array([name in new for name in self.label_names], dtype=bool)
 
     def take(self, indices: np.ndarray) -> "Rows":
         """The rows at the given positions, in that order."""

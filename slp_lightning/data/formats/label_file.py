@@ -1,0 +1,150 @@
+"""A file of labels: each has a name, and perhaps a description and synonyms."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from slp_lightning.data.formats.frames import DataFrame, is_frame
+from slp_lightning.data.formats.layout import Layout
+from slp_lightning.data.formats.names import LABEL_NAMES, clean_name, loose_name, word_set
+from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.sources import identify, open_table
+from slp_lightning.data.formats.table import Block, cell_text
+from slp_lightning.data.formats.text_files import check_content_size, format_suffix, open_text
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.inputs import Meaning
+from slp_lightning.limits import MAX_LABELS
+
+log = logging.getLogger(__name__)
+
+# Each field's loose names, the likelier first: beside a `label`, a `name` is the wording for people.
+_FIELDS = {
+    "name": ["label", "tag", "name", "labelname", "tagname", *sorted(LABEL_NAMES - {"label", "tag", "y"})],
+    "description": ["description", "descriptions", "definition", "meaning"],
+    "synonyms": ["synonyms", "synonym", "aliases"],
+}
+_BLANK = word_set("~ null Null NULL")
+_SHAPE = "Give each label a `name`, and if you like a `description` and `synonyms`."
+
+
+class _Entry(NamedTuple):
+    where: str
+    name: Any
+    description: Any = None
+    synonyms: Any = None
+
+
+def read_label_file(path: Path | str | DataFrame) -> dict[str, Meaning]:
+    """Each label's meaning, from a table, a list with one name a line, YAML or JSON."""
+    is_nested = not is_frame(path) and format_suffix(Path(path)) in (".yaml", ".yml", ".json")
+    meanings: dict[str, Meaning] = {}
+    for where, name, description, synonyms in (_nested_entries if is_nested else _table_entries)(path):
+        if isinstance(name, list | dict) or isinstance(description, list | dict):
+            raise InputError(f"{where}: a name and a description must each be one text. {_SHAPE}")
+        name = clean_name(cell_text(name))
+        meaning = Meaning(" ".join(clean_name(cell_text(description)).split()), _synonyms(synonyms, where))
+        if not name:
+            raise InputError(f"{where} has no name. {_SHAPE}")
+        if meanings.setdefault(name, meaning) != meaning:
+            raise InputError(f"{where}: {name!r} is listed twice, in different words. Keep one.")
+    source = "The table of labels" if is_frame(path) else path
+    if not meanings:
+        raise InputError(f"{source} lists no label. {_SHAPE}")
+    MAX_LABELS.check(len(meanings), source)
+    return meanings
+
+
+def _synonyms(cell: Any, where: str) -> tuple[str, ...]:
+    if isinstance(cell, dict):
+        raise InputError(f"{where}: synonyms must be a list, or a text with | between them.")
+    if not isinstance(cell, list):
+        text = cell_text(cell)
+        # A comma may be part of a synonym, so it separates only where nothing else does.
+        cell = re.split(r"[|;\n]" if re.search(r"[|;\n]", text) else ",", text)
+    # A list that was saved as text leaves its brackets and quotes behind.
+    return tuple(dict.fromkeys(filter(None, (clean_name(cell_text(one)).strip("[]'\" ") for one in cell))))
+
+
+def _fields(keys: list[str], where: object) -> dict[str, str]:
+    """The column or key of each field that has one."""
+    by_loose_name = {loose_name(key): key for key in keys}
+    found = {
+        field: by_loose_name[known[0]]
+        for field, names in _FIELDS.items()
+        if (known := [name for name in names if name in by_loose_name])
+    }
+    if found and (unused := [key for key in keys if key not in found.values()]):
+        log.warning("%s: %s is not used. %s", where, some_of(unused), _SHAPE)
+    return found
+
+
+def _table_entries(path: Any) -> Iterator[_Entry]:
+    block = _read_table(path, header=None)
+    table = block.table
+    if len(table.columns) == 1 and loose_name(table.columns[0]) not in _FIELDS["name"]:
+        block = _read_table(path, header=False)
+        columns = {"name": block.table.columns[0]}
+    else:
+        columns = _fields([name for name in table.columns if name not in table.unnamed], table.path)
+    if "name" not in columns:
+        raise InputError(
+            f"{table.path} has no column called 'name' or 'label'; it has {some_of(table.columns)}. Give it "
+            "a header with name and, if you like, description and synonyms."
+        )
+    for position, number in enumerate(block.numbers):
+        cells = {field: block.cells(column)[position] for field, column in columns.items()}
+        if any(map(cell_text, cells.values())):
+            yield _Entry(f"{table.path}, {table.unit} {number}", **cells)
+
+
+def _read_table(path: Any, header: bool | None) -> Block:
+    # Naming the columns lets the reader find the header below a title.
+    options = ReadOptions(header=header, text_columns=[name for names in _FIELDS.values() for name in names])
+    source = identify(path, options, "text")
+    with open_table(source, options, Layout(), may_be_lines=True) as table:
+        return table.read_all()
+
+
+def _nested_entries(path: Any) -> Iterator[_Entry]:
+    import yaml
+
+    check_content_size(path := Path(path).expanduser())
+    with open_text(path) as file:
+        text = file.read()
+
+    def plain(node: Any, depth: int = 2) -> Any:
+        if isinstance(node, yaml.ScalarNode):
+            return "" if not node.style and node.value in _BLANK else node.value
+        if not depth:
+            raise InputError(f"{path}, line {node.start_mark.line + 1} is nested too deeply. {_SHAPE}")
+        if isinstance(node, yaml.SequenceNode):
+            return [plain(item, 0) for item in node.value]
+        return {plain(key, 0): plain(value, depth - 1) for key, value in node.value}
+
+    try:
+        # Nodes keep every name a string (`no`, `1.10`), and show a key that is repeated.
+        root = yaml.compose(text.replace("\t", " "), Loader=yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}") from None
+    if isinstance(root, yaml.MappingNode) and [key.value for key, _ in root.value] == ["labels"]:
+        root = root if isinstance(root.value[0][1], yaml.ScalarNode) else root.value[0][1]
+    if isinstance(root, yaml.ScalarNode):
+        raise InputError(f"{path} must be a list of labels, or hold one `name: description` a line.")
+    for item in root.value if root else ():
+        key, node = item if isinstance(item, tuple) else (None, item)
+        where = f"{path}, line {(key or node).start_mark.line + 1}"
+        yield _nested_entry(where, key and plain(key, 0), plain(node))
+
+
+def _nested_entry(where: str, name: str | None, value: Any) -> _Entry:
+    """One item of a list, which has no `name` of its own, or of a mapping."""
+    if isinstance(value, dict):
+        fields = {field: value[key] for field, key in _fields(list(value), where).items()}
+        if value and not fields:
+            raise InputError(f"{where}: {some_of(value)} is not understood. {_SHAPE}")
+        return _Entry(where, **({"name": ""} | fields | ({} if name is None else {"name": name})))
+    if name is None:
+        return _Entry(where, value)
+    return _Entry(where, name, synonyms=value) if isinstance(value, list) else _Entry(where, name, value)

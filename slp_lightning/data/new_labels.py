@@ -1,0 +1,80 @@
+"""Labels that are newer than the training file: those of `--data.extra` and `--data.labels`.
+
+Nobody was asked about them when the older rows were tagged, so there they are unknown.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from slp_lightning.data.formats.names import lookalikes
+from slp_lightning.data.formats.rows import Rows
+from slp_lightning.data.joining import joined
+from slp_lightning.data.module import Splits
+from slp_lightning.errors import InputError, some_of
+from slp_lightning.inputs import Meaning
+from slp_lightning.limits import MAX_UNKNOWN
+
+log = logging.getLogger(__name__)
+
+
+def with_additions(splits: Splits, extra: Rows | None, meanings: Mapping[str, Meaning]) -> Splits:
+    """The splits with the `extra` rows in training, and with every label that has such a row or a meaning."""
+    train, older = splits.train, set(splits.train.label_names)
+    shown = [] if extra is None else [name for name in extra.used_labels if name not in older]
+    named = [name for name in meanings if name not in older and name not in shown]
+    if named and train.kind == "table":
+        raise InputError(
+            f"--data.labels lists {some_of(named)}, which no row has. A table has no words to match a name "
+            "with: give each a few rows in --data.extra, or take it off the list."
+        )
+    new = [*shown, *named]
+    MAX_UNKNOWN.check(len(new) * len(train), f"With {len(new):,} new labels, the training data")
+    _warn_about_lookalikes(train.label_names, new)
+    names = [*train.label_names, *new]
+
+    def widened(rows: Rows | None) -> Rows | None:
+        return rows and unasked_as_unknown(rows, new)
+
+    train = unasked_as_unknown(train, new).with_labels(names)
+    if extra is not None:
+        log.info("%s row(s) of --data.extra join the training rows.", f"{len(extra):,}")
+        train = joined(train, unasked_as_unknown(extra, named).with_labels(names), "extra")
+    layout = {**train.layout, "new_labels": new} if new else train.layout
+    described = {name: meaning for name, meaning in meanings.items() if meaning != Meaning()}
+    train = replace(train, layout=layout, meanings=described)
+    return replace(splits, train=train, val=widened(splits.val), test=widened(splits.test))
+
+
+def unasked_as_unknown(rows: Rows, new_labels: Sequence[str]) -> Rows:
+    """The rows, on which each of the new labels that their file never mentions is unknown."""
+    mentioned = set(rows.label_names)
+    if not (unasked := [name for name in new_labels if name not in mentioned]):
+        return rows
+    known = sparse.csr_array(rows.targets.shape, dtype=bool) if rows.unknown is None else rows.unknown
+    added = sparse.csr_array(np.ones((len(rows), len(unasked)), dtype=bool))
+    unknown = sparse.hstack([known, added], format="csr")
+    return replace(rows.with_labels([*rows.label_names, *unasked]), unknown=unknown)
+
+
+def under_final_names(meanings: Mapping[str, Meaning], aliases: Mapping[str, str]) -> dict[str, Meaning]:
+    """A label that an alias merges into another gives it its words."""
+    merged: dict[str, Meaning] = {}
+    for name, (description, synonyms) in meanings.items():
+        before = merged.get(name := aliases.get(name, name), Meaning())
+        merged[name] = Meaning(f"{before.description} {description}".strip(), before.synonyms + synonyms)
+    return merged
+
+
+def _warn_about_lookalikes(older: list[str], new: list[str]) -> None:
+    is_new = set(new)
+    for same in lookalikes([*older, *new]) if new else ():
+        if is_new.intersection(same):
+            log.warning(
+                "%s count as different labels. If they are one, spell them alike, or use "
+                "--data.label_aliases.",
+                some_of(same),
+            )
