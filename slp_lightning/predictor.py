@@ -13,7 +13,8 @@ from scipy import sparse
 from slp_lightning.data.formats import stream_inputs
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.top_logits import Logits, TopLogits, keep_top, listed_labels
-from slp_lightning.explaining import Explainer, Explanation
+from slp_lightning.explaining.explainer import Explainer
+from slp_lightning.explaining.of_checkpoint import explainer_of
 from slp_lightning.finished import FinishedModel
 from slp_lightning.inputs import FeatureTable
 from slp_lightning.models.blank_texts import blank_texts
@@ -35,11 +36,6 @@ class Prediction(PlainPrediction):
     def needs_review(self) -> bool:
         """With `review_above`: whether a label is suggested, or the model can make nothing of the input."""
         return self["needs_review"]
-
-    @property
-    def explanations(self) -> dict[str, Explanation]:
-        """From `explain`: the reasons for each predicted label."""
-        return self["explanations"]
 
 
 class Decider:
@@ -67,7 +63,7 @@ class Decider:
                 f"Set it below min_probability, which is {min_probability}."
             )
         self.model, self.min_probability, self.review_above = model, min_probability, review_above
-        self.explainer = Explainer(model) if explain else None
+        self.explainer = explainer_of(model) if explain else None
         self.blank_rows = self.broken_rows = 0
 
     @property
@@ -199,7 +195,7 @@ class Predictor:
 
     @cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self.model)
+        return explainer_of(self.model)
 
     def decide(
         self, inputs: Any, batch_size: int = 32, *, min_probability: float | None = None

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.name_matches import name_words, stem
-from slp_lightning.models.scorers import Scorer
-from slp_lightning.reranking.scorer import Reranked
 from slp_lightning.reranking.sources import Names
+from slp_lightning.reranking.stage import Stage
 from slp_lightning.reranking.terms import plain_name
 
 _SHORTEST_INSIDE = 4
@@ -31,11 +29,12 @@ class NameMatches:
     is_reranked: bool
 
     @classmethod
-    def of(cls, scorer: Scorer, label_names: list[str]) -> "NameMatches | None":
-        if isinstance(scorer, Reranked) and any(isinstance(one, Names) for one in scorer.stage.sources):
+    def of(
+        cls, label_names: list[str], stage: Stage | None, network_reads_names: bool
+    ) -> "NameMatches | None":
+        if stage and any(isinstance(one, Names) for one in stage.sources):
             return cls(label_names, True)
-        reads_names = any(isinstance(part, NameEvidence) for part in scorer.modules())
-        return cls(label_names, False) if reads_names else None
+        return cls(label_names, False) if network_reads_names else None
 
     def find(self, words: list[str], label: int) -> list[str]:
         name = self.label_names[label]

@@ -1,29 +1,24 @@
-"""An input as parts that can be taken out: a text's words, a row's features, an image's regions."""
+"""An input as parts that can be taken out: a text's words, or a row's features."""
 
 import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise, product
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image, ImageStat
 from scipy import sparse
 
 from slp_lightning.errors import InputError
-from slp_lightning.images import load_image
-from slp_lightning.inputs import FeatureTable, Inputs
-from slp_lightning.models.encoders import FeatureEncoder
-from slp_lightning.models.encoders.feature_columns import match_columns
-from slp_lightning.models.scorers import Scorer
+from slp_lightning.inputs import FeatureTable, Inputs, Kind
 from slp_lightning.models.words import WORD_PATTERN, split_words
+
+if TYPE_CHECKING:
+    from slp_lightning.runtime.feeds import ColumnFeed
 
 _SPACES = re.compile(" +")
 _WIDE_ROW = 100
-_GRID = 4
-_IMAGE_SIDE = 512
 
 
 class Parts(ABC):
@@ -93,41 +88,18 @@ class Features(Parts):
         return FeatureTable(rows, self.whole.names, self.whole.categories)
 
 
-class Regions(Parts):
-    """A grid over an image. A region that is taken out gets the image's mean colour."""
+def parts_of(kind: Kind, columns: "ColumnFeed | None", inputs: Any) -> Iterator[Parts]:
+    """The parts of each input, which may come in any form that the model takes."""
+    if kind == "text":
+        return map(Words, inputs)
+    if kind == "image":
+        from slp_lightning.explaining.regions import Regions
 
-    # Across and down, in percent.
-    _SPANS = tuple((x, y) for y, x in product(pairwise(range(0, 101, 100 // _GRID)), repeat=2))
-
-    @cached_property
-    def _image(self) -> Image.Image:
-        image = load_image(self.whole, min_side=_IMAGE_SIDE)
-        return image.resize((min(image.width, _IMAGE_SIDE), min(image.height, _IMAGE_SIDE)))
-
-    def _names(self) -> list[str]:
-        return [f"x {x[0]}-{x[1]}%, y {y[0]}-{y[1]}%" for x, y in self._SPANS]
-
-    def without(self, groups: Sequence[Sequence[int]]) -> list[Image.Image]:
-        colour = tuple(round(mean) for mean in ImageStat.Stat(self._image).mean)
-        images = [self._image.copy() for _ in groups]
-        for image, group in zip(images, groups, strict=True):
-            for x, y in (self._SPANS[at] for at in group):
-                left, right = (image.width * share // 100 for share in x)
-                top, bottom = (image.height * share // 100 for share in y)
-                image.paste(colour, (left, top, right, bottom))
-        return images
-
-
-def parts_of(scorer: Scorer, inputs: Any) -> Iterator[Parts]:
-    """The parts of each input, which may come in any form that the scorer takes."""
-    if scorer.kind != "table":
-        return map(Words if scorer.kind == "text" else Regions, inputs)
-    encoder = next((part for part in scorer.modules() if isinstance(part, FeatureEncoder)), None)
-    if encoder is None:
+        return map(Regions, inputs)
+    if columns is None:
         raise InputError(
             "A table model is explained by marking its features as missing, which needs FeatureEncoder. "
             "This model has an encoder of its own."
         )
-    names, categories = encoder.assets()["columns"], encoder.assets()["categories"]
-    table = FeatureTable(match_columns(inputs, names, categories), names, categories)
+    table = columns.table(inputs)
     return (Features(table.take(np.array([row]))) for row in range(len(table)))

@@ -1,17 +1,16 @@
 """The training rows that are most like an input."""
 
 import json
+from collections.abc import Callable
 from typing import TypedDict
 
 import numpy as np
-import torch
 
 from slp_lightning.inputs import Inputs
-from slp_lightning.models.scorers import Scorer
 from slp_lightning.reranking.matrices import products, transposed
-from slp_lightning.reranking.scorer import Reranked
 from slp_lightning.reranking.sources import Neighbours
-from slp_lightning.tensors import to_device
+from slp_lightning.reranking.stage import Stage
+from slp_lightning.reranking.views import Views
 
 _ROWS_SHOWN = 3
 
@@ -26,20 +25,18 @@ class SimilarRow(TypedDict):
 class SimilarRows:
     """Searches the rows that a reranked model keeps for its `Neighbours`."""
 
-    def __init__(self, scorer: Reranked, neighbours: Neighbours, ids: list[str]) -> None:
-        self.scorer, self.neighbours, self.ids = scorer, neighbours, ids
+    def __init__(self, views_of: Callable[[Inputs], Views], neighbours: Neighbours, ids: list[str]) -> None:
+        self.views_of, self.neighbours, self.ids = views_of, neighbours, ids
         self.rows_by_label = transposed(neighbours.targets)
 
     @classmethod
-    def of(cls, scorer: Scorer) -> "SimilarRows | None":
-        if not isinstance(scorer, Reranked) or not (ids := json.loads(scorer.row_ids)):
-            return None
-        neighbours = next((one for one in scorer.stage.sources if isinstance(one, Neighbours)), None)
-        return cls(scorer, neighbours, ids) if neighbours else None
+    def of(cls, views_of: Callable[[Inputs], Views], stage: Stage, row_ids: str) -> "SimilarRows | None":
+        neighbours = next((one for one in stage.sources if isinstance(one, Neighbours)), None)
+        return cls(views_of, neighbours, ids) if neighbours and (ids := json.loads(row_ids)) else None
 
-    def find(self, one_input: Inputs, labels: list[int], device: torch.device) -> dict[int, list[SimilarRow]]:
+    def find(self, one_input: Inputs, labels: list[int]) -> dict[int, list[SimilarRow]]:
         """For each label, the nearest of its training rows."""
-        views = self.scorer.views(to_device(self.scorer.prepare(one_input).take(np.array([0])), device))
+        views = self.views_of(one_input)
         indexes = self.neighbours.indexes.items()
         cosines = np.mean([products(views.spaces[name], index)[0] for name, index in indexes], axis=0)
         cosines, found = cosines.astype(float).round(3), {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from slp_lightning import __version__
 from slp_lightning.errors import InputError
+from slp_lightning.explaining.of_checkpoint import reads_names
 from slp_lightning.finished import FinishedModel
 from slp_lightning.models.scorers import Ensemble, Network
 from slp_lightning.overwrites import guarding, require_absent
@@ -109,6 +110,7 @@ def _write_runtime(model: FinishedModel, networks: list[Network], folder: Path, 
         slopes=model.calibration.slopes,
         offsets=model.calibration.offsets,
         top_k=model.top_k,
+        reads_names=reads_names(model.scorer),
     )
     save(contents, folder)
     write_package(folder)

@@ -32,7 +32,7 @@ class Converter:
             borrows = scorer.space is not None and scorer.own is None
             network = self.scorer(scorer.network, borrows) if scorer.network else None
             own = self._new_graph(scorer.own, ["vectors"]) if scorer.own else None
-            return scorers.Reranked(network, own, scorer.terms, scorer.space, scorer.stage)
+            return scorers.Reranked(network, own, scorer.terms, scorer.space, scorer.stage, scorer.row_ids)
         if isinstance(scorer, Ensemble):
             members = enumerate(scorer.members)
             return scorers.Ensemble([self.scorer(member, with_vectors and not n) for n, member in members])

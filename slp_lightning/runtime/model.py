@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from scipy.special import expit
 
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.top_logits import TopLogits
+from slp_lightning.explaining.explainer import Explainer
+from slp_lightning.explaining.names import NameMatches
+from slp_lightning.explaining.similar import SimilarRows
 from slp_lightning.inputs import FeatureTable, Kind, take_inputs
 from slp_lightning.models.words import as_texts
 from slp_lightning.runtime.feeds import ColumnFeed
 from slp_lightning.runtime.records import Prediction, record_of
-from slp_lightning.runtime.scorers import Scorer
+from slp_lightning.runtime.scorers import Reranked, Scorer
 from slp_lightning.runtime.stored import load
 
 log = logging.getLogger(__name__)
@@ -32,6 +36,7 @@ class Contents:
         thresholds: A label is predicted when its raw logit is above its entry here.
         slopes: With `offsets`, the calibration of each label.
         top_k: A row's labels are chosen among this many of its highest logits; None for all.
+        reads_names: Whether a network weighs the labels' names.
     """
 
     version: str
@@ -43,6 +48,7 @@ class Contents:
     slopes: np.ndarray
     offsets: np.ndarray
     top_k: int | None
+    reads_names: bool
 
 
 class Model:
@@ -86,6 +92,29 @@ class Model:
         if broken_rows:
             log.warning("%d row(s) have scores that are NaN or infinite. Look for huge values.", broken_rows)
         return records
+
+    def explain(
+        self, inputs: Any, batch_size: int = 32, *, min_probability: float | None = None
+    ) -> list[Prediction]:
+        """The records of `predict`, each with `explanations`: the reasons for each of its labels."""
+        inputs = self._checked(inputs)
+        records = self.predict(inputs, batch_size, min_probability=min_probability)
+        explanations = self._explainer.explain(inputs, [record.labels for record in records])
+        return [Prediction(one, explanations=why) for one, why in zip(records, explanations, strict=True)]
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        contents, scorer = self.contents, self.contents.scorer
+        stage = scorer.stage if isinstance(scorer, Reranked) else None
+        names = NameMatches.of(self.label_names, stage, contents.reads_names)
+        similar = (
+            SimilarRows.of(scorer.views, scorer.stage, scorer.row_ids)
+            if isinstance(scorer, Reranked)
+            else None
+        )
+        return Explainer(
+            self.kind, self.label_names, contents.slopes, self.logits, contents.columns, names, similar
+        )
 
     def logits(self, inputs: Any, batch_size: int = 32) -> np.ndarray:
         """The raw scores, inputs x labels."""

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from slp_lightning.explaining.explainer import Explanation
+
 
 class Prediction(dict[str, Any]):
-    """One input's result. It is a plain dict, ready for JSON, whose two entries are also attributes."""
+    """One input's result. It is a plain dict, ready for JSON, whose entries are also attributes."""
 
     @property
     def labels(self) -> list[str]:
@@ -17,6 +19,11 @@ class Prediction(dict[str, Any]):
     def scores(self) -> dict[str, float]:
         """Every label's calibrated probability; from a model of many labels, those of the row's best."""
         return self["scores"]
+
+    @property
+    def explanations(self) -> dict[str, Explanation]:
+        """From `explain`: the reasons for each predicted label."""
+        return self["explanations"]
 
 
 def record_of(names: np.ndarray, probs: np.ndarray, predicted: np.ndarray) -> Prediction:

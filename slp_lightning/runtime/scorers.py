@@ -140,15 +140,19 @@ class Reranked(Scorer):
     terms: Terms | None
     space: FeatureSpace | None
     stage: Stage
+    row_ids: str
 
     def score(self, inputs: Any) -> Scored:
+        return self.stage.logits(self.views(inputs)), None
+
+    def views(self, inputs: Any) -> Views:
         views = Views.of_texts(inputs, self.terms) if self.terms else Views(len(inputs))
         vectors: Any = None
         if self.network:
             views.logits, vectors = self.network.score(inputs)
         if self.space:
             views.spaces["features"] = self.space.vectors(self.own.features(inputs) if self.own else vectors)
-        return self.stage.logits(views), None
+        return views
 
     def knows_a_word_of(self, text: str) -> bool:
         if self.terms and self.terms.knows_a_word_of(text):

@@ -34,8 +34,6 @@ def create_app(model: Served, api_key: str | None = None, max_request_bytes: int
 
     def answer(query: Query[Any]) -> Response:
         function = model.explain if query.explain else model.predict
-        if function is None:
-            raise InputError("An exported model cannot explain. Serve its checkpoint for that.")
         records = function(query.model_inputs(model.kind), min_probability=query.min_probability)
         return JSONResponse(answer_of(records, query.top_k))
 
@@ -51,7 +49,6 @@ def create_app(model: Served, api_key: str | None = None, max_request_bytes: int
             kind=model.kind,
             label_names=model.label_names,
             columns=model.columns,
-            can_explain=model.explain is not None,
             max_inputs=MOST_INPUTS,
             max_request_bytes=max_request_bytes,
         )

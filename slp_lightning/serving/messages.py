@@ -60,7 +60,6 @@ class Description(BaseModel):
     columns: dict[str, list[str] | None] | None = Field(
         description="For a table model: each column's categories, or null where it holds numbers."
     )
-    can_explain: bool
     max_inputs: int
     max_request_bytes: int
 

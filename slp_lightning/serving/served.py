@@ -15,18 +15,17 @@ class Served:
 
     Attributes:
         columns: For a table model, each column's categories, or None where it holds numbers.
-        explain: None if the model cannot give reasons.
     """
 
     kind: Kind
     label_names: list[str]
     columns: dict[str, list[str] | None] | None
     predict: Callable[..., list[Any]]
-    explain: Callable[..., list[Any]] | None = None
+    explain: Callable[..., list[Any]]
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Served":
         model = Model(folder)
         table = model.contents.columns
         columns = {name: table.categories.get(name) for name in table.names} if table else None
-        return cls(model.kind, model.label_names, columns, model.predict)
+        return cls(model.kind, model.label_names, columns, model.predict, model.explain)

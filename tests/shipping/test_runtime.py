@@ -37,7 +37,9 @@ class OnlyRequirements:
 sys.meta_path.insert(0, OnlyRequirements())
 from slp_runtime import Model
 
-json.dump(Model(".").predict(json.load(sys.stdin), batch_size=7), sys.stdout)
+model, inputs = Model("."), json.load(sys.stdin)
+model.explain(inputs[:1], min_probability=0.01)
+json.dump(model.predict(inputs, batch_size=7), sys.stdout)
 """
 
 
@@ -65,6 +67,19 @@ def test_the_folder_alone_gives_the_predictors_records(shipped, name):
     assert isinstance(Model(folder).contents.scorer, Reranked) == is_reranked
     is_one_graph = not is_reranked and name not in ("text_hybrid", "unlike_members")
     assert (folder / "model.onnx").exists() == (folder / "model.json").exists() == is_one_graph
+
+
+@pytest.mark.parametrize("name", ["auto", pytest.param("table_reranked", marks=pytest.mark.slow)])
+def test_an_export_gives_its_checkpoints_reasons(shipped, name):
+    checkpoint, folder, inputs = shipped(name)
+    ours, theirs = (
+        [why for record in model.explain(inputs[:4]) for why in record.explanations.values()]
+        for model in (Model(folder), Predictor.load(checkpoint))
+    )
+    assert any(why["similar_rows"] for why in theirs)
+    for why, wanted in zip(ours, theirs, strict=True):
+        assert (why["name_match"], why["similar_rows"]) == (wanted["name_match"], wanted["similar_rows"])
+        assert why["evidence"][0] == pytest.approx(wanted["evidence"][0], abs=0.002)
 
 
 def test_a_model_of_many_labels_lists_each_rows_best(shipped):

@@ -15,6 +15,7 @@ from fastapi.testclient import TestClient
 from slp_lightning import Predictor
 from slp_lightning.cli.serve import served_checkpoint
 from slp_lightning.runs.fit import fit
+from slp_lightning.runtime import Model
 from slp_lightning.serving.app import create_app
 from slp_lightning.serving.served import Served
 from tests.reports.browser import CHROMIUM, chromium
@@ -70,8 +71,9 @@ def test_one_row_or_many_get_the_predictors_records(shipped, client):
     assert predictions(client, input="")[0]["labels"] == predictions(client, inputs=[]) == []
 
 
-def test_a_checkpoint_explains(shipped):
-    checkpoint, _, texts = shipped("auto")
+def test_a_checkpoint_and_a_folder_explain(shipped, client):
+    checkpoint, folder, texts = shipped("auto")
+    assert predictions(client, inputs=texts[:3], explain=True) == Model(folder).explain(texts[:3])
     client = TestClient(create_app(served_checkpoint(checkpoint)))
     records = predictions(client, inputs=texts[:3], explain=True)
     assert records == Predictor.load(checkpoint).explain(texts[:3])
@@ -91,7 +93,6 @@ def test_a_checkpoint_explains(shipped):
         ('{"input": "a", "top_k": 0}', "top_k"),
         ('{"input": "a", "min_probability": NaN}', "min_probability"),
         ('{"input": "a\\ud800"}', "surrogate"),
-        ('{"input": "a", "explain": true}', "Serve its checkpoint"),
         pytest.param('{"inputs": [' + '"a",' * 1000 + '"a"]}', "at most 1000", id="many"),
     ],
 )
