@@ -5,6 +5,8 @@ from torch import Tensor
 
 from slp_lightning.losses import SLP
 
+__all__ = ["SLPCallback"]
+
 
 class SLPCallback(Callback):
     """Recomputes the cof matrix, the bounds and the shifts at every step, from the batch of all ranks.

@@ -7,6 +7,8 @@ import numpy as np
 from slp_lightning.data.formats.rows import Rows, indicator_matrix, row_numbers
 from slp_lightning.data.module import MultiLabelDataModule, Splits
 
+__all__ = ["Digits"]
+
 _NAMES = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 _CANVAS, _CELL, _DIGIT = 20, 10, 8
 

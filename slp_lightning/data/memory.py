@@ -12,6 +12,8 @@ from slp_lightning.data.module import unlabelled_rows
 from slp_lightning.errors import InputError
 from slp_lightning.inputs import Kind
 
+__all__ = ["InMemory"]
+
 
 class InMemory(FileDataModule):
     """Inputs and targets that a program holds. Without `val` and `test`, those are split off as from a file.

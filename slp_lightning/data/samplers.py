@@ -8,6 +8,8 @@ from scipy import sparse
 
 from slp_lightning.errors import InputError
 
+__all__ = ["ClassAware", "CopyDecoupling", "Draws", "Sampler", "Shuffled"]
+
 
 @dataclass(frozen=True)
 class Draws:

@@ -8,6 +8,8 @@ from slp_lightning.evaluation.decisions import confusion
 from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.evaluation.top_logits import Logits, Mask, Targets
 
+__all__ = ["BalancedF1"]
+
 _ROUNDS = 3
 # A label's own F1 counts as much as that of its peers once it has this many positives and predictions.
 _PEERS_WEIGHT = 10

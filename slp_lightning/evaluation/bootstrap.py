@@ -16,6 +16,8 @@ from slp_lightning.evaluation.matrices import Scopes, defined_mean, label_scopes
 from slp_lightning.evaluation.ranking import row_ranking
 from slp_lightning.evaluation.top_logits import Logits, Mask, Targets
 
+__all__ = ["RowBootstrap"]
+
 Values = dict[str, np.ndarray]
 # From the weights of some resamples, N x B, to B values of each of some metrics.
 _Statistic = Callable[[np.ndarray], Values]

@@ -13,6 +13,8 @@ from slp_lightning.evaluation.matrices import row_blocks
 from slp_lightning.evaluation.top_logits import Logits, Mask, Targets, TopLogits
 from slp_lightning.progress import stage
 
+__all__ = ["Calibration"]
+
 # The standard deviations of the priors on (slope, offset): of the shared map about the identity, and of a
 # label's own map about the shared one.
 _SHARED_SPREAD = np.array([1.0, 2.0])

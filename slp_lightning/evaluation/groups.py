@@ -2,6 +2,8 @@
 
 import numpy as np
 
+__all__ = ["frequency_groups"]
+
 
 def frequency_groups(
     label_counts: np.ndarray, head_min_rows: int = 100, medium_min_rows: int = 20

@@ -13,6 +13,8 @@ from slp_lightning.evaluation.matrices import Scopes, defined_mean, label_scopes
 from slp_lightning.evaluation.ranking import label_ranking, row_ranking
 from slp_lightning.evaluation.top_logits import Logits, Mask, Targets
 
+__all__ = ["evaluate", "per_label"]
+
 Metrics = dict[str, float | None]
 
 

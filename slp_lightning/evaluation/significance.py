@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
+__all__ = ["holm", "paired_bootstrap", "paired_seeds", "verdict", "wilcoxon"]
+
 Verdict = Literal["win", "tie", "loss"]
 Values = Sequence[float] | np.ndarray
 

@@ -10,6 +10,8 @@ from scipy import sparse
 from slp_lightning.evaluation.matrices import row_blocks, search_segments
 from slp_lightning.limits import MAX_DENSE_SCORES
 
+__all__ = ["TopLogits"]
+
 TOP_K = 64
 
 # Up to the first number, a row's best labels take about as much memory as all of them. Past the second,

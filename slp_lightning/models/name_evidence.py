@@ -15,6 +15,8 @@ from slp_lightning.inputs import Inputs, take_inputs
 from slp_lightning.models.encoders.base import TextEncoder
 from slp_lightning.models.name_matches import MATCHES, MatchStore, NameMatcher, name_words, weigh_words
 
+__all__ = ["NameEvidence"]
+
 log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 64

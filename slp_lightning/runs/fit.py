@@ -32,6 +32,8 @@ from slp_lightning.runs.trainers import is_rank_zero, make_trainer, run_folder
 from slp_lightning.runs.training import Journal, Trained, score
 from slp_lightning.tasks.optimization import Schedule
 
+__all__ = ["fit"]
+
 log = logging.getLogger(__name__)
 
 # The checkpoint holds the state of these, and would win over a new value without a word.
