@@ -8,6 +8,8 @@ import numpy as np
 from scipy.special import betaincinv, logit
 
 from slp_lightning.errors import InputError
+from slp_lightning.evaluation.ceilings import cuts_under_ceilings
+from slp_lightning.evaluation.cells import Cells
 from slp_lightning.evaluation.cuts import Validation, pool_labels
 from slp_lightning.evaluation.matrices import ratio
 from slp_lightning.evaluation.scores import Scores
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
     from slp_lightning.evaluation.calibration import Calibration
 
 logger = logging.getLogger(__name__)
+
+# What cuts that differ must find, beside one shared cut, to be worth the loss of simplicity.
+_WORTHWHILE_FACTOR, _WORTHWHILE_HITS = 1.2, 100
 
 
 class ThresholdRule(ABC):
@@ -193,6 +198,8 @@ class AtPrecision(ThresholdRule):
 class OverallPrecision(ThresholdRule):
     """One calibrated probability for all labels: the most recall at a required precision over all of them.
 
+    Only if the model is too sure of itself, and it finds clearly more that way, do the labels' cuts differ.
+
     Args:
         precision: The share of all predicted labels that must be right on the validation rows.
     """
@@ -209,7 +216,16 @@ class OverallPrecision(ThresholdRule):
         evidence = Validation(logits, targets, mask).evidence(slice(None))
         cut = evidence.lowest_cut_with(self.precision)
         (tp,), (predicted,) = evidence.counts(np.array([cut], dtype=np.float32))
-        if cut == np.inf:
+        cuts = np.full(len(label_counts), cut, dtype=np.float32)
+        capped = cuts_under_ceilings(Cells.of(logits, targets, mask), self.precision)
+        if capped[1] > max(_WORTHWHILE_FACTOR * tp, tp + _WORTHWHILE_HITS):
+            cuts, tp, predicted = capped
+            logger.warning(
+                "The model is too sure of its most probable labels, so each label's cut allows for how often "
+                f"its sure predictions are right. {np.isinf(cuts).sum():,} of {len(cuts):,} labels cannot be "
+                "that precise, and will never be predicted. A reranked model (--rerank true) does better."
+            )
+        if not tp:
             logger.warning(
                 f"No threshold reaches a precision of {self.precision} on the validation rows, so no label "
                 "will ever be predicted. Ask for less precision."
@@ -220,7 +236,7 @@ class OverallPrecision(ThresholdRule):
                 f"Only {predicted:,} label(s) are predicted on the validation rows at this precision, so on "
                 f"new rows it may be as low as {least:.0%}. Ask for less precision, or validate on more rows."
             )
-        return np.full(len(label_counts), cut, dtype=np.float32)
+        return cuts
 
     def raw_cuts(self, scores: Scores, label_counts: np.ndarray, calibration: "Calibration") -> np.ndarray:
         cuts = super().raw_cuts(scores, label_counts, calibration)

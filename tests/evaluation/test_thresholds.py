@@ -207,6 +207,16 @@ def test_overall_precision_has_the_most_recall_of_any_shared_probability(caplog)
     assert "no label will ever be predicted" in caplog.text
 
 
+def test_overall_precision_leaves_out_the_labels_that_a_model_is_wrongly_sure_of(caplog):
+    rng = np.random.default_rng(0)
+    logits = np.where(rng.random((8000, 4)) < 0.2, rng.uniform(4, 8, (8000, 4)), -6).astype(np.float32)
+    targets = (logits > 0) & (rng.random(logits.shape) < [0.95, 0.95, 0.6, 0.6])
+    cuts = OverallPrecision(0.92).fit(logits[:4000], targets[:4000], targets.sum(axis=0))
+    predicted, truth = logits[4000:] > cuts, targets[4000:]
+    assert truth[predicted].mean() > 0.9 and predicted[:, :2][truth[:, :2]].all()
+    assert "too sure" in caplog.text
+
+
 def test_a_cut_that_lets_improbable_labels_through_draws_a_warning(caplog):
     logits, targets = np.float32([[5]] * 20 + [[-3], [-4]]), np.array([[True]] * 21 + [[False]])
     AtPrecision(0.9).raw_cuts(Scores(logits, targets), np.array([50]), Calibration.identity(1))
