@@ -1,15 +1,16 @@
 """Labelling a file on one device, without Lightning."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 
 from slp_lightning.data.formats import ReadOptions, stream_inputs
 from slp_lightning.data.formats.predictions import PredictionWriter
+from slp_lightning.data.formats.streaming import Chunk
 from slp_lightning.errors import InputError
-from slp_lightning.evaluation.top_logits import join_logits, keep_top, listed_labels
+from slp_lightning.evaluation.top_logits import Logits, join_logits, keep_top, listed_labels
 from slp_lightning.finished import FinishedModel
 from slp_lightning.models.blank_texts import blank_texts
 from slp_lightning.models.scorers import score_batches
@@ -55,15 +56,36 @@ def label_file(
     )
     protect(source)
     require_writable(output)
-    if (size := model.config["data"]["batch_size"] if batch_size is None else batch_size) < 1:
-        raise InputError(f"--data.batch_size is {size}. It must be at least 1.")
     if isinstance(keep_columns, str):
         keep_columns = [name.strip() for name in keep_columns.split(",")]
+    decider, rows = Decider(model, min_probability, review_above, explain), 0
+    writer = PredictionWriter(
+        output, model.label_names, scores=scores, top_k=top_k, listed=model.top_k, added=decider.added_names
+    )
+    with writer, stage("Labelling"):
+        for chunk, logits in scored_chunks(model, source, reading, batch_size, keep_columns):
+            blank = blank_texts(model.scorer, chunk.inputs)
+            decided = decider.decide(logits, blank)
+            added = decider.added(logits, *decided, blank, chunk.inputs)
+            writer.write(chunk.ids, *decided, chunk.kept, listed_labels(logits), added)
+            rows += len(chunk.ids)
+    decider.warn_of_broken_scores()
+    return RunResult(files={"predictions": output}, notes=[f"Labelled {rows:,} rows.", *decider.notes()])
+
+
+def scored_chunks(
+    model: FinishedModel,
+    source: str,
+    reading: ReadOptions,
+    batch_size: int | None = None,
+    keep_columns: Sequence[str] = (),
+) -> Iterator[tuple[Chunk, Logits]]:
+    """The rows of `source` with their logits, a piece at a time."""
+    if (size := model.config["data"]["batch_size"] if batch_size is None else batch_size) < 1:
+        raise InputError(f"--data.batch_size is {size}. It must be at least 1.")
     scorer, device = model.scorer, one_device()
     scorer.to(device)
     _announce(device)
-
-    decider, rows = Decider(model, min_probability, review_above, explain), 0
     most = min(_ROWS_AT_ONCE, _SCORES_AT_ONCE // (model.top_k or len(model.label_names)))
     chunks = stream_inputs(
         source,
@@ -73,20 +95,9 @@ def label_file(
         keep_columns=keep_columns,
         chunk_rows=size * max((_IMAGES_AT_ONCE if scorer.kind == "image" else most) // size, 1),
     )
-    writer = PredictionWriter(
-        output, model.label_names, scores=scores, top_k=top_k, listed=model.top_k, added=decider.added_names
-    )
-    with writer, stage("Labelling"):
-        for chunk in filter(lambda chunk: chunk.ids, chunks):
-            batches = score_batches(scorer, scorer.prepare(chunk.inputs), len(chunk.ids), size, device)
-            logits = join_logits([keep_top(batch, model.top_k) for batch in batches])
-            blank = blank_texts(scorer, chunk.inputs)
-            decided = decider.decide(logits, blank)
-            added = decider.added(logits, *decided, blank, chunk.inputs)
-            writer.write(chunk.ids, *decided, chunk.kept, listed_labels(logits), added)
-            rows += len(chunk.ids)
-    decider.warn_of_broken_scores()
-    return RunResult(files={"predictions": output}, notes=[f"Labelled {rows:,} rows.", *decider.notes()])
+    for chunk in filter(lambda chunk: chunk.ids, chunks):
+        batches = score_batches(scorer, scorer.prepare(chunk.inputs), len(chunk.ids), size, device)
+        yield chunk, join_logits([keep_top(batch, model.top_k) for batch in batches])
 
 
 def _announce(device: torch.device) -> None:
