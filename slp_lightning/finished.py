@@ -74,11 +74,17 @@ class FinishedModel:
         return np.union1d(self.trained_rows, self.inherited_rows)
 
     @property
+    def is_new(self) -> np.ndarray:
+        """For each label, whether it came with extra rows or by name, and not with the training file."""
+        new = set(self.layout.get("new_labels", ()))
+        return np.array([name in new for name in self.label_names], dtype=bool)
+
+    @property
     def unproven_labels(self) -> list[str]:
         """The labels that were given by name, with no training row, so that nothing has tested them."""
-        new = set(self.layout.get("new_labels", ()))
-        counts = zip(self.label_names, self.label_counts, strict=True)
-        return [name for name, count in counts if name in new and not count]
+        return [
+            self.label_names[label] for label in np.flatnonzero(self.is_new) if not self.label_counts[label]
+        ]
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         """The calibrated probabilities of raw logits, whose last axis runs over all labels."""

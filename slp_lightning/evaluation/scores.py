@@ -77,6 +77,17 @@ class Scores:
     def take(self, rows: np.ndarray | slice) -> "Scores":
         return Scores(self.logits[rows], self.targets[rows], None if self.mask is None else self.mask[rows])
 
+    def without(self, labels: np.ndarray) -> "Scores":
+        """These scores, in which the labels that are marked are unknown on every row."""
+        if not labels.any():
+            return self
+        mask, every_row = (
+            SparseMask.of(self.mask, self.targets.shape),
+            np.ones((len(self.logits), 1), dtype=bool),
+        )
+        unknown = mask.unknown + sparse.csr_array(every_row) @ sparse.csr_array(labels[None])
+        return Scores.of(self.logits, self.targets, SparseMask(unknown, mask.known_rows))
+
     def dense(self) -> "Scores":
         """As arrays of rows x labels, with a logit of -inf for an unlisted label."""
         return Scores.of(as_dense(self.logits), self.targets, self.mask)

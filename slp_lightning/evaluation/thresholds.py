@@ -34,6 +34,8 @@ class ThresholdRule(ABC):
     """Whether `fit` should get calibrated logits, so that its cuts must be mapped back to raw ones."""
     takes_top_logits: ClassVar[bool] = False
     """Whether `fit` reads a large split's `TopLogits`. If not, it gets them as rows x labels."""
+    untested_probability: float = 0.25
+    """The cut of a label that is too new to have held-out rows. Half its likely F1 is best for that F1."""
 
     @abstractmethod
     def fit(
@@ -72,6 +74,7 @@ class Fixed(ThresholdRule):
         if probability is not None and not 0 < probability < 1:
             raise InputError(f"The threshold's probability must be above 0 and below 1, not {probability}.")
         self.probability, self.calibrated = probability, probability is not None
+        self.untested_probability = probability or 0.5
 
     def fit(
         self, logits: Logits, targets: Targets, label_counts: np.ndarray, mask: Mask = None
@@ -170,7 +173,7 @@ class AtPrecision(ThresholdRule):
     takes_top_logits = True
 
     def __init__(self, precision: float, min_positives: int = 20) -> None:
-        self.precision = _checked_precision(precision)
+        self.precision = self.untested_probability = _checked_precision(precision)
         self.min_positives = _checked_min_positives(min_positives)
 
     def fit(
@@ -208,7 +211,7 @@ class OverallPrecision(ThresholdRule):
     calibrated = True
 
     def __init__(self, precision: float) -> None:
-        self.precision = _checked_precision(precision)
+        self.precision = self.untested_probability = _checked_precision(precision)
 
     def fit(
         self, logits: Logits, targets: Targets, label_counts: np.ndarray, mask: Mask = None

@@ -19,7 +19,7 @@ from slp_lightning.models.scorers import Scorer
 from slp_lightning.reranking.held_out import HeldOut, hold_out
 from slp_lightning.reranking.learning import cross_fit
 from slp_lightning.reranking.reading import Labelled, read, read_training
-from slp_lightning.reranking.scorer import Reranked, describe_stage, restore_stage
+from slp_lightning.reranking.scorer import Reranked
 from slp_lightning.reranking.sources import Source, default_sources
 from slp_lightning.reranking.stage import Fallback, Stage
 
@@ -84,7 +84,7 @@ class Reranking:
             device: Where frozen encoders run.
         """
         self.check(train.kind, network is not None)
-        scorer = Reranked(train.kind, network, self._encoder(train)).to(device).eval()
+        scorer = Reranked(train.kind, network, self.encoder(train)).to(device).eval()
         training = read_training(scorer, train)
         sources = [source for source in deepcopy(self.sources) or default_sources() if source.setup(training)]
         if self.sources and len(sources) < len(self.sources):
@@ -92,7 +92,7 @@ class Reranking:
             log.warning("These of --rerank.sources have nothing to go on here: %s.", ", ".join(sorted(idle)))
         views = training.views if val is None else read(scorer, val.inputs)
         held_out = hold_out(sources, training, val or train, views, network_scores, seed)
-        label_counts = training.targets.sum(axis=0)
+        label_counts = training.label_counts()
         del training, views
 
         pairs = held_out.pairs
@@ -107,16 +107,15 @@ class Reranking:
             pairs.numbers, held_out.hits, held_out.known, held_out.units[pairs.rows], seed
         )
         fallback, scores = _best_fallback(held_out, logits, label_counts / len(train.inputs))
-        # By way of the stored form, which is rounded, so that the model is the same before and after saving.
-        scorer.stage = restore_stage(
-            describe_stage(Stage(sources, reranker, fallback, label_counts)), sources
-        )
+        scorer.set_stage(Stage(sources, reranker, fallback, label_counts))
+        scores = scores.without(train.is_new)
         before = None if held_out.network is None else held_out.scores_of(held_out.network)
         return Fitted(
             scorer, held_out.positions, scores, before, len(logits) / len(held_out.units), held_out.recall
         )
 
-    def _encoder(self, train: Labelled) -> Encoder | None:
+    def encoder(self, train: Labelled) -> Encoder | None:
+        """The stage's own source of features, if it needs one."""
         if train.kind != "table":
             return self._sentence_encoder
         encoder = FeatureEncoder()

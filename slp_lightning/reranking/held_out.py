@@ -161,7 +161,7 @@ def _fit(sources: Sequence[Source], training: Training, rows: np.ndarray) -> np.
     """Fit the sources on these rows, and count each label's."""
     for source in sources:
         source.fit(training, rows)
-    return training.targets[rows].sum(axis=0)
+    return training.label_counts(rows)
 
 
 def _random_folds(units: np.ndarray, count: int, seed: int) -> list[np.ndarray]:

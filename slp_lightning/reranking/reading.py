@@ -1,14 +1,14 @@
 """Labelled rows as views, with the vocabulary and the feature space fitted on the way."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from scipy import sparse
 
-from slp_lightning.inputs import Inputs, Kind
+from slp_lightning.inputs import Inputs, Kind, Meaning
 from slp_lightning.models.encoders.base import InputStore
 from slp_lightning.models.words import as_texts
 from slp_lightning.progress import progress
@@ -17,6 +17,7 @@ from slp_lightning.reranking.scorer import Reranked
 from slp_lightning.reranking.sources import Training
 from slp_lightning.reranking.terms import Terms, plain_name
 from slp_lightning.reranking.views import FeatureSpace, Views
+from slp_lightning.reranking.wording import Wording
 from slp_lightning.tensors import to_device
 
 _TEXTS_AT_ONCE, _FEATURE_ROWS_AT_ONCE = 5000, 256
@@ -40,22 +41,47 @@ class Labelled(Protocol):
     def unknown(self) -> sparse.csr_array | None: ...
     @property
     def groups(self) -> list[str] | None: ...
+    @property
+    def meanings(self) -> dict[str, Meaning]: ...
+    @property
+    def is_new(self) -> np.ndarray: ...
 
 
 def read_training(scorer: Reranked, train: Labelled) -> Training:
     """Fit the scorer's terms and feature space on the training rows, and view those rows."""
     scorer.row_ids = json.dumps(train.ids)
-    names = [plain_name(name) for name in train.label_names]
-    if train.kind == "text":
-        scorer.terms = Terms.fit(as_texts(train.inputs), names)
+    fit_terms(scorer, train)
     views = read(scorer, train.inputs)
-    name_views = None
-    if scorer.terms:
-        name_views = Views(len(names), bags={"text": scorer.terms.name_bag(names)})
-        name_views.spaces = _feature_views(scorer, names)
+    wording = read_wording(scorer, train.label_names, train.meanings)
     ends, labels = (positions.astype(np.int32) for positions in (train.targets.indptr, train.targets.indices))
     targets = sparse.csr_array((train.targets.data.astype(np.float32), labels, ends), train.targets.shape)
-    return Training(views, targets, name_views, scorer.network is not None)
+    names, starts, wholes = wording or (None, None, None)
+    return Training(views, targets, names, scorer.network is not None, starts, wholes, train.is_new)
+
+
+def fit_terms(scorer: Reranked, train: Labelled) -> None:
+    """For texts: the vocabulary of the training rows, and of all that is said of the labels."""
+    if train.kind == "text":
+        said = [_whole(name, train.meanings.get(name, Meaning())) for name in train.label_names]
+        scorer.terms = Terms.fit(as_texts(train.inputs), said)
+
+
+def read_wording(scorer: Reranked, labels: list[str], meanings: Mapping[str, Meaning]) -> Wording | None:
+    """What is said of these labels; None unless the inputs are texts."""
+    if not scorer.terms:
+        return None
+    own = [meanings.get(name, Meaning()) for name in labels]
+    names = [
+        plain_name(one) for name, said in zip(labels, own, strict=True) for one in (name, *said.synonyms)
+    ]
+    views = Views(len(names), _feature_views(scorer, names), {"text": scorer.terms.name_bag(names)})
+    starts = np.cumsum([0, *(1 + len(said.synonyms) for said in own[:-1])]) if len(names) > len(own) else None
+    is_described = any(said.description for said in own)
+    return Wording(views, starts, read(scorer, list(map(_whole, labels, own))) if is_described else None)
+
+
+def _whole(name: str, meaning: Meaning) -> str:
+    return " ".join([*map(plain_name, (name, *meaning.synonyms)), meaning.description]).strip()
 
 
 def read(scorer: Reranked, inputs: Inputs) -> Views:

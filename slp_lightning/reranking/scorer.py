@@ -15,6 +15,7 @@ from slp_lightning.models.heads import Head
 from slp_lightning.models.parts import describe, recreate
 from slp_lightning.models.scorers import Ensemble, Network, Scorer, rebuild
 from slp_lightning.models.words import as_texts
+from slp_lightning.reranking.newcomers import Newcomers, Sketches
 from slp_lightning.reranking.reranker import Reranker
 from slp_lightning.reranking.sources import Source
 from slp_lightning.reranking.stage import Fallback, Stage
@@ -35,7 +36,6 @@ class Reranked(Scorer):
         row_ids: The training rows' ids, as a list in JSON. As a list, they would take seconds to load.
     """
 
-    is_calibrated = True
     stage: Stage
 
     def __init__(self, kind: Kind, network: Scorer | None, encoder: Encoder | None) -> None:
@@ -47,6 +47,14 @@ class Reranked(Scorer):
         self.row_ids = "[]"
         # Moves with the model, which may have no other tensor to say where its logits belong.
         self.anchor = nn.Buffer(torch.empty(0), persistent=False)
+
+    def set_stage(self, stage: Stage) -> None:
+        # By way of the stored form, which is rounded, so that the model is the same before and after saving.
+        self.stage = restore_stage(describe_stage(stage), stage.sources)
+
+    @property
+    def is_calibrated(self) -> bool:  # type: ignore[override]
+        return self.stage.reranker is not None
 
     @property
     def featuriser(self) -> Network | None:
@@ -102,7 +110,12 @@ def describe_stage(stage: Stage) -> dict[str, Any]:
         {"part": describe(source), "state": {name: getattr(source, name) for name in source.stored}}
         for source in stage.sources
     ]
-    parts = {"sources": sources, "reranker": vars(stage.reranker), "fallback": vars(stage.fallback)}
+    parts = {
+        "sources": sources,
+        "reranker": stage.reranker and vars(stage.reranker),
+        "fallback": vars(stage.fallback),
+        "newcomers": stage.newcomers and asdict(stage.newcomers),
+    }
     return pack(vars(stage) | parts)
 
 
@@ -110,10 +123,12 @@ def restore_stage(description: dict[str, Any], sources: Sequence[Source]) -> Sta
     """The described stage, whose state goes into these sources."""
     state = unpack(description)
     for source, stored in zip(sources, state["sources"], strict=True):
-        vars(source).update({name: stored["state"][name] for name in source.stored})
-    return Stage(
-        list(sources), Reranker(**state["reranker"]), Fallback(**state["fallback"]), state["label_counts"]
-    )
+        vars(source).update(
+            {name: stored["state"][name] for name in source.stored if name in stored["state"]}
+        )
+    reranker, newcomers = state["reranker"] and Reranker(**state["reranker"]), state.get("newcomers")
+    newcomers = newcomers and Newcomers(**newcomers | {"sketches": Sketches(**newcomers["sketches"])})
+    return Stage(list(sources), reranker, Fallback(**state["fallback"]), state["label_counts"], newcomers)
 
 
 def rebuild_scorer(description: dict[str, Any], num_labels: int, trusted: bool) -> Scorer:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slp_lightning.reranking.matrices import rows_at_once, slices
+from slp_lightning.reranking.newcomers import Newcomers
 from slp_lightning.reranking.reranker import Reranker
 from slp_lightning.reranking.shortlist import shortlist
 from slp_lightning.reranking.sources import Source
@@ -40,17 +41,25 @@ class Fallback:
 
 @dataclass(frozen=True)
 class Stage:
-    """Sources of evidence, the reranker, and what the other labels get."""
+    """Sources of evidence, the reranker, and what the other labels get.
+
+    Attributes:
+        reranker: None where the stage is there for the `newcomers` alone.
+    """
 
     sources: list[Source]
-    reranker: Reranker
+    reranker: Reranker | None
     fallback: Fallback
     label_counts: np.ndarray
+    newcomers: Newcomers | None = None
 
     def logits(self, views: Views) -> np.ndarray:
         """Rows x labels."""
         logits = self.fallback.logits(views.num_rows, views.logits)
         for piece in slices(views.num_rows, rows_at_once(len(self.label_counts))):
-            pairs = shortlist(self.sources, views[piece], self.label_counts)
-            self.fallback.overlaid(logits[piece], pairs.rows, pairs.labels, self.reranker(pairs.numbers))
+            if self.reranker:
+                pairs = shortlist(self.sources, views[piece], self.label_counts)
+                self.fallback.overlaid(logits[piece], pairs.rows, pairs.labels, self.reranker(pairs.numbers))
+            if self.newcomers:
+                logits[piece, self.newcomers.labels] = self.newcomers.logits(views[piece])
         return logits

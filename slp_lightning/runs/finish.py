@@ -19,6 +19,7 @@ from slp_lightning.evaluation.top_logits import top_k_for
 from slp_lightning.finished import FinishedModel
 from slp_lightning.runs import released_names
 from slp_lightning.runs.layers import Config
+from slp_lightning.runs.new_labels import calibrated_like_others, with_new_cuts, with_new_labels
 from slp_lightning.runs.quiet import quiet_libraries
 from slp_lightning.runs.training import Trained
 from slp_lightning.tasks import MultiLabelTask, ScoringTask
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 def finish_model(trained: Trained, rule: ThresholdRule, config: Config) -> FinishedModel:
     """The model of a training, tuned on its held-out scores. `config` is recorded in it."""
     train = trained.data.splits.train
-    model = untuned_model(trained.scorer, trained.data, train)
+    model = untuned_model(with_new_labels(trained.scorer, train), trained.data, train)
     model = replace(
         model, config=config, data_hashes=trained.data_hashes, companions=find_companions(train.targets)
     )
@@ -46,7 +47,10 @@ def tuned(model: FinishedModel, held_out: Scores | None, rule: ThresholdRule) ->
     calibration = Calibration.identity(len(label_counts))
     if not model.scorer.is_calibrated:
         calibration = Calibration.fit(evidence.logits, evidence.targets, label_counts, evidence.mask)
-    thresholds = rule.raw_cuts(evidence, label_counts, calibration)
+    calibration = calibrated_like_others(model, calibration, evidence)
+    thresholds = with_new_cuts(
+        rule.raw_cuts(evidence, label_counts, calibration), model.is_new, rule, calibration
+    )
     top_k = held_out.top_k if held_out else top_k_for(0, len(label_counts))
     return replace(model, thresholds=thresholds, calibration=calibration, top_k=top_k)
 
@@ -76,7 +80,11 @@ def finish_task(
     if scoring.scores is None:
         raise InputError("Thresholds are fitted on validation rows, and this DataModule has none.")
     _warn_if_trained_on(trainer.val_dataloaders.rows, model)  # type: ignore[union-attr]
-    return tuned(model, scoring.scores, thresholds or PerLabel())
+    if model.is_new.any():
+        model = replace(
+            model, scorer=with_new_labels(model.scorer, data.splits.train.with_labels(model.label_names))
+        )
+    return tuned(model, scoring.scores.without(model.is_new), thresholds or PerLabel())
 
 
 def _warn_if_trained_on(rows: Rows, model: FinishedModel) -> None:

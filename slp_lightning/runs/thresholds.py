@@ -17,6 +17,7 @@ from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.overwrites import guarding, protect, protect_inputs_of, require_writable
 from slp_lightning.runs.folder import RunFolder, RunResult
 from slp_lightning.runs.layers import Config
+from slp_lightning.runs.new_labels import with_new_cuts
 
 _SHOWN = {
     "micro_precision": "precision",
@@ -47,6 +48,8 @@ def refit_thresholds(
         scores = Scores.empty(len(checkpoint["label_names"]))
     calibration = Calibration(**{key: value.numpy() for key, value in checkpoint["calibration"].items()})
     cuts = rule.raw_cuts(scores, np.array(checkpoint["label_counts"]), calibration)
+    is_new = np.isin(checkpoint["label_names"], checkpoint["layout"].get("new_labels", []))
+    cuts = with_new_cuts(cuts, is_new, rule, calibration)
     config = {**checkpoint["config"], "thresholds": setting}
     write_checkpoint({**checkpoint, "thresholds": torch.from_numpy(cuts), "config": config}, output)
 

@@ -111,6 +111,7 @@ def train(
 
     scorer = networks[0] if len(networks) == 1 else Ensemble(networks)
     held_out = out_of_fold_scores(fold_logits, data) if folds else score(trainer, scorer, data, "val")
+    held_out = held_out and held_out.without(splits.train.is_new)
     return Trained(scorer, data, held_out, trainer, data_hashes, bool(folds), kept_epoch)
 
 

@@ -39,13 +39,24 @@ class Training:
 
     Attributes:
         targets: Rows x labels, as ones in float32.
-        names: The labels' names, read as rows; None unless the inputs are texts.
+        names: The labels' names and any synonyms, read as rows; None unless the inputs are texts.
+        name_starts: The row of each label's own name among those; None if there are no synonyms.
+        descriptions: A row for each label, with all that is said of it; None if none is described.
+        is_new: The labels that are too new for the reranker, if there are any.
     """
 
     views: Views
     targets: sparse.csr_array
     names: Views | None
     has_network: bool
+    name_starts: np.ndarray | None = None
+    descriptions: Views | None = None
+    is_new: np.ndarray | None = None
+
+    def label_counts(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """How many of these rows have each label. A new label counts as none, and so is never shortlisted."""
+        counts = self.targets[rows].sum(axis=0)
+        return counts if self.is_new is None else counts * ~self.is_new
 
 
 class Source(ABC):

@@ -1,0 +1,123 @@
+"""Scoring labels of which little is known: a name, perhaps a description, and perhaps a few rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from slp_lightning.reranking.matrices import Matrix, dense, products, stacked, transposed, unit_rows
+from slp_lightning.reranking.sources.centroids import centroids
+from slp_lightning.reranking.views import Views
+from slp_lightning.reranking.wording import Wording, best_name, present
+
+_TERMS, _MATCH = 250, 0.8
+
+
+class Clue(NamedTuple):
+    """Rows x labels numbers that are 0 where nothing speaks for the label, and their weight if untaught."""
+
+    values: np.ndarray
+    usual_weight: float
+
+
+@dataclass
+class Sketches:
+    """What there is to compare a row with, for each of some labels. The matrices are columns x labels.
+
+    Attributes:
+        centroids: By space, the mean of the label's examples. A description counts as one.
+        backgrounds: By space, the similarity of an ordinary row to that.
+        names: For texts: the names' `words` and `grams` as shares, their `vectors`, and any `embeddings`.
+        starts: As in `Wording`.
+        descriptions: The vectors of the descriptions, where there are any.
+        named_shares: The share of each label's examples that have its name in them.
+    """
+
+    centroids: dict[str, Matrix]
+    backgrounds: dict[str, np.ndarray]
+    names: dict[str, Matrix]
+    starts: np.ndarray | None
+    descriptions: Matrix | None
+    named_shares: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        examples: Views,
+        targets: sparse.csr_array,
+        wording: Wording | None,
+        is_described: np.ndarray,
+        ordinary: Views,
+    ) -> "Sketches":
+        """Sketch the labels from `examples` x labels `targets`. The `ordinary` rows may have any labels."""
+        wholes = wording.wholes if wording and is_described.any() else None
+        own_rows = sparse.diags_array(is_described.astype(np.float32), format="csr")
+        sketches = cls({}, {}, {}, None, None, np.zeros(targets.shape[1], dtype=np.float32))
+        for space, vectors in examples.spaces.items():
+            owners = stacked([targets, own_rows]) if wholes else targets
+            vectors = stacked([vectors, wholes.spaces[space]]) if wholes else vectors
+            by_column = sketches.centroids[space] = transposed(centroids(vectors, owners, _TERMS))
+            sketches.backgrounds[space] = ordinary.spaces[space].mean(axis=0) @ by_column
+        if wording:
+            words, grams = wording.names.bags["text"]
+            names = {"words": unit_rows(words, 1), "grams": unit_rows(grams, 1), "vectors": grams}
+            if "features" in wording.names.spaces:
+                names["embeddings"] = wording.names.spaces["features"]
+            sketches.names = {key: transposed(matrix) for key, matrix in names.items()}
+            sketches.starts = wording.starts
+            sketches.descriptions = wholes and transposed(own_rows @ wholes.spaces["text"])
+            named = targets.multiply(sketches._match(present(examples.bags["text"][1]), "grams") > _MATCH)
+            counts = targets.sum(axis=0) + is_described
+            sketches.named_shares[:] = (named.sum(axis=0) + is_described / 2) / counts.clip(min=1)
+        return sketches
+
+    def clues(self, views: Views) -> Iterator[Clue]:
+        """The same kinds of clue for any labels, so that weights learned on some suit the others."""
+        whole_name = np.zeros((views.num_rows, len(self.named_shares)), dtype=np.float32)
+        if self.names:
+            for place, (words, grams) in views.bags.items():
+                share, is_whole = self._match(present(grams), "grams"), place == "text"
+                whole_name = share**4 if is_whole else whole_name
+                yield Clue(share, 3 * is_whole)
+                yield Clue(share**4, 0.5)
+                yield Clue(self._match(present(words), "words") ** 2, 0.5)
+                yield Clue(np.sqrt(self._match(grams, "vectors")), 3 * is_whole)
+            if "embeddings" in self.names:
+                yield Clue(self._match(views.spaces["features"], "embeddings").clip(min=0), 0)
+            yield Clue(whole_name * self.named_shares, 2)
+            yield Clue((1 - whole_name) * -self.named_shares, 1)
+            described = 0 * whole_name
+            if self.descriptions is not None:
+                described = products(views.spaces["text"], self.descriptions)
+            yield Clue(described, DW)
+        for space, by_column in self.centroids.items():
+            similarity = (products(views.spaces[space], by_column) - self.backgrounds[space]).clip(min=0)
+            yield Clue(similarity, 6 / len(self.centroids))
+            yield Clue(np.sqrt(similarity) * (1 - whole_name), 3 / len(self.centroids))
+
+    def _match(self, rows: Matrix, key: str) -> np.ndarray:
+        return dense(best_name(products(rows, self.names[key]), self.starts))
+
+
+DW = 3
+
+
+@dataclass
+class Newcomers:
+    """A logistic model of the clues, for the labels that are too new to have been learned from rows.
+
+    Attributes:
+        labels: Their positions among all labels.
+        weights: A bias, and then a weight for each clue, x these labels.
+    """
+
+    labels: np.ndarray
+    sketches: Sketches
+    weights: np.ndarray
+
+    def logits(self, views: Views) -> np.ndarray:
+        """Rows x these labels."""
+        clues = zip(self.sketches.clues(views), self.weights[1:], strict=True)
+        return np.asarray(sum((clue.values * weight for clue, weight in clues), start=self.weights[0]))
