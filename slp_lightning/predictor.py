@@ -64,13 +64,15 @@ class Decider:
             )
         self.model, self.min_probability, self.review_above = model, min_probability, review_above
         self.explainer = explainer_of(model) if explain else None
+        self.unproven = set(model.unproven_labels)
         self.blank_rows = self.broken_rows = 0
 
     @property
     def added_names(self) -> list[str]:
         """The keys of what `added` returns."""
-        review = ["suggested", "needs_review"] if self.review_above else []
-        return [*review, "explanations"] if self.explainer else review
+        names = ["unproven"] if self.unproven else []
+        names += ["suggested", "needs_review"] if self.review_above else []
+        return [*names, "explanations"] if self.explainer else names
 
     def decide(self, logits: Logits, blank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The probabilities, and which labels are predicted. A `blank` row gets none."""
@@ -88,10 +90,13 @@ class Decider:
     ) -> dict[str, list[Any]]:
         """The further columns of rows that `decide` has seen. Explanations need the rows' `inputs`."""
         columns: dict[str, list[Any]] = {}
+        if self.unproven:
+            rows = self.named(logits, probs, predicted)
+            columns["unproven"] = [[name for name in names if name in self.unproven] for names in rows]
         if self.review_above:
             suggested = (probs >= self.review_above) & ~predicted & ~blank[:, None]
             needs_review = suggested.any(axis=1) | blank | _is_broken(logits)
-            columns = {
+            columns |= {
                 "suggested": self.named(logits, probs, suggested),
                 "needs_review": needs_review.tolist(),
             }
@@ -147,6 +152,11 @@ class Predictor:
     @property
     def label_names(self) -> list[str]:
         return self.model.label_names
+
+    @property
+    def unproven_labels(self) -> list[str]:
+        """The labels that have no training row, and are predicted from their names."""
+        return self.model.unproven_labels
 
     def predict(
         self,

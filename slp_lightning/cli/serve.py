@@ -35,4 +35,5 @@ def served_checkpoint(path: Path, trusted: bool = False) -> Served:
     scorer, columns = predictor.model.scorer, None
     if table := next((part.assets() for part in scorer.modules() if isinstance(part, FeatureEncoder)), None):
         columns = {name: table["categories"].get(name) for name in table["columns"]}
-    return Served(scorer.kind, predictor.label_names, columns, predictor.predict, predictor.explain)
+    functions = predictor.predict, predictor.explain
+    return Served(scorer.kind, predictor.label_names, columns, *functions, predictor.unproven_labels)

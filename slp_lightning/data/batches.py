@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ from slp_lightning.progress import stage
 from slp_lightning.workers import Workers, count_workers
 
 log = logging.getLogger(__name__)
+
+_PRESUMED_FOR_AN_EXAMPLE = 10
 
 
 class Batch(NamedTuple):
@@ -117,6 +120,7 @@ class SplitLoader:
     """
 
     def __init__(self, data: Any, rows: Rows, split: str, sampler: Sampler | None = None) -> None:
+        rows = with_presumed_negatives(rows) if sampler else rows
         self.data, self.rows, self.split, self._sampler = data, rows, split, sampler
         self.batch_size, self.num_workers = data.batch_size, data.num_workers
         self.seed, self.epoch = torch.initial_seed(), 0
@@ -207,10 +211,25 @@ def _take(store: InputStore, job: tuple[np.ndarray, np.ndarray | None]) -> Any:
     return store.take(*job)
 
 
+def with_presumed_negatives(rows: Rows) -> Rows:
+    """The rows as a network learns from them: a new label's examples get a few others to be told from.
+
+    With positives alone it would learn "always". A small random sample seldom has a row that is on the topic.
+    """
+    if not rows.new_labels or rows.unknown is None:
+        return rows
+    rng, unknown, counts = np.random.default_rng(0), rows.unknown.tocsc(), rows.label_counts
+    for label in np.flatnonzero(rows.is_new & (counts > 0)):
+        entries = np.arange(*unknown.indptr[label : label + 2])
+        unknown.data[rng.permutation(entries)[: _PRESUMED_FOR_AN_EXAMPLE * counts[label]]] = False
+    unknown.eliminate_zeros()
+    return replace(rows, unknown=unknown.tocsr())
+
+
 def with_model_labels(rows: Rows, label_names: list[str], split: str) -> Rows:
     """The rows with the model's labels, matched by name. Labels that it lacks are reported and left out."""
     known = set(label_names)
-    used = [name for name, count in zip(rows.label_names, rows.label_counts, strict=True) if count]
+    used = rows.used_labels
     unseen = [name for name in used if name not in known]
     if used and len(unseen) == len(used):
         raise InputError(

@@ -34,7 +34,7 @@ class ThresholdRule(ABC):
     """Whether `fit` should get calibrated logits, so that its cuts must be mapped back to raw ones."""
     takes_top_logits: ClassVar[bool] = False
     """Whether `fit` reads a large split's `TopLogits`. If not, it gets them as rows x labels."""
-    untested_probability: float = 0.25
+    untested_probability: float = 0.2
     """The cut of a label that is too new to have held-out rows. Half its likely F1 is best for that F1."""
 
     @abstractmethod

@@ -79,7 +79,9 @@ def gather_report(
         figures["dela"] = training_figures.dela_figures(head, history, labels, kept_epoch)
 
     split: Split | None = "test" if "test" in scores_by_split else next(iter(scores_by_split), None)
-    facts = _facts(model.config, rows_by_split, record, isinstance(model.scorer, Reranked))
+    facts = _facts(
+        model.config, rows_by_split, record, isinstance(model.scorer, Reranked) and model.scorer.is_calibrated
+    )
     if isinstance(head, DirectHead) or getattr(head, "replaces_loss", False):
         facts["Loss"] = "the head's own"
     report = Report(name, facts, labels, split, metrics, record["notes"], figures)

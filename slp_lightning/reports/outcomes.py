@@ -98,6 +98,8 @@ class Outcomes:
             ],
             "confused_rows": swaps.tolist(),
         }
+        if unproven := set(self.model.unproven_labels):
+            columns["unproven"] = [int(name in unproven) for name in labels.names]
         return list(columns), [
             [column[label] for column in columns.values()] for label in labels.by_frequency
         ]

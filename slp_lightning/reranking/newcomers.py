@@ -31,7 +31,6 @@ class Sketches:
         backgrounds: By space, the similarity of an ordinary row to that.
         names: For texts: the names' `words` and `grams` as shares, their `vectors`, and any `embeddings`.
         starts: As in `Wording`.
-        descriptions: The vectors of the descriptions, where there are any.
         named_shares: The share of each label's examples that have its name in them.
     """
 
@@ -39,7 +38,6 @@ class Sketches:
     backgrounds: dict[str, np.ndarray]
     names: dict[str, Matrix]
     starts: np.ndarray | None
-    descriptions: Matrix | None
     named_shares: np.ndarray
 
     @classmethod
@@ -52,14 +50,7 @@ class Sketches:
         ordinary: Views,
     ) -> "Sketches":
         """Sketch the labels from `examples` x labels `targets`. The `ordinary` rows may have any labels."""
-        wholes = wording.wholes if wording and is_described.any() else None
-        own_rows = sparse.diags_array(is_described.astype(np.float32), format="csr")
-        sketches = cls({}, {}, {}, None, None, np.zeros(targets.shape[1], dtype=np.float32))
-        for space, vectors in examples.spaces.items():
-            owners = stacked([targets, own_rows]) if wholes else targets
-            vectors = stacked([vectors, wholes.spaces[space]]) if wholes else vectors
-            by_column = sketches.centroids[space] = transposed(centroids(vectors, owners, _TERMS))
-            sketches.backgrounds[space] = ordinary.spaces[space].mean(axis=0) @ by_column
+        sketches = cls({}, {}, {}, None, np.zeros(targets.shape[1], dtype=np.float32))
         if wording:
             words, grams = wording.names.bags["text"]
             names = {"words": unit_rows(words, 1), "grams": unit_rows(grams, 1), "vectors": grams}
@@ -67,10 +58,17 @@ class Sketches:
                 names["embeddings"] = wording.names.spaces["features"]
             sketches.names = {key: transposed(matrix) for key, matrix in names.items()}
             sketches.starts = wording.starts
-            sketches.descriptions = wholes and transposed(own_rows @ wholes.spaces["text"])
-            named = targets.multiply(sketches._match(present(examples.bags["text"][1]), "grams") > _MATCH)
-            counts = targets.sum(axis=0) + is_described
-            sketches.named_shares[:] = (named.sum(axis=0) + is_described / 2) / counts.clip(min=1)
+            named = targets.multiply(sketches._has_name(examples)).sum(axis=0) + is_described / 2
+            sketches.named_shares[:] = named / (targets.sum(axis=0) + is_described).clip(min=1)
+        wholes = wording.wholes if wording and is_described.any() else None
+        owners = stacked([targets, _diagonal(is_described)]) if wholes else targets
+        # A row has few of a description's words, which matters where nothing else can speak for the label.
+        is_alone = is_described & (targets.sum(axis=0) == 0) & ~sketches.is_named_in(ordinary)
+        for space, vectors in examples.spaces.items():
+            means = centroids(stacked([vectors, wholes.spaces[space]]) if wholes else vectors, owners, _TERMS)
+            means = _diagonal(1 + is_alone) @ means if sparse.issparse(means) else means
+            sketches.centroids[space] = transposed(means)
+            sketches.backgrounds[space] = means @ ordinary.spaces[space].mean(axis=0)
         return sketches
 
     def clues(self, views: Views) -> Iterator[Clue]:
@@ -88,20 +86,25 @@ class Sketches:
                 yield Clue(self._match(views.spaces["features"], "embeddings").clip(min=0), 0)
             yield Clue(whole_name * self.named_shares, 2)
             yield Clue((1 - whole_name) * -self.named_shares, 1)
-            described = 0 * whole_name
-            if self.descriptions is not None:
-                described = products(views.spaces["text"], self.descriptions)
-            yield Clue(described, DW)
         for space, by_column in self.centroids.items():
             similarity = (products(views.spaces[space], by_column) - self.backgrounds[space]).clip(min=0)
             yield Clue(similarity, 6 / len(self.centroids))
             yield Clue(np.sqrt(similarity) * (1 - whole_name), 3 / len(self.centroids))
+            yield Clue(similarity * (1 - self.named_shares), 0)
+
+    def is_named_in(self, views: Views) -> np.ndarray:
+        """For each label, whether any of these rows has its name."""
+        return self._has_name(views).any(axis=0) if self.names else np.zeros(len(self.named_shares), bool)
+
+    def _has_name(self, views: Views) -> np.ndarray:
+        return self._match(present(views.bags["text"][1]), "grams") > _MATCH
 
     def _match(self, rows: Matrix, key: str) -> np.ndarray:
         return dense(best_name(products(rows, self.names[key]), self.starts))
 
 
-DW = 3
+def _diagonal(values: np.ndarray) -> sparse.csr_array:
+    return sparse.diags_array(values.astype(np.float32), format="csr")
 
 
 @dataclass

@@ -87,6 +87,7 @@ def _write_whole_graph(model: FinishedModel, networks: list[Network], folder: Pa
         },
         "preprocessing": interface.preprocessing,
         "label_names": model.label_names,
+        "unproven_labels": model.unproven_labels,
         # JSON has no infinity, which stands for a label that is never predicted.
         "logit_thresholds": model.thresholds.clip(-limit, limit).tolist(),
         "top_k": model.top_k,
@@ -110,6 +111,7 @@ def _write_runtime(model: FinishedModel, networks: list[Network], folder: Path, 
         slopes=model.calibration.slopes,
         offsets=model.calibration.offsets,
         top_k=model.top_k,
+        unproven_labels=model.unproven_labels,
         reads_names=reads_names(model.scorer),
     )
     save(contents, folder)

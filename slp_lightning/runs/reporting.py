@@ -22,6 +22,7 @@ from slp_lightning.reports.page import render, write_csv
 from slp_lightning.runs import released_names
 from slp_lightning.runs.folder import RunFolder, RunResult, write_json
 from slp_lightning.runs.layers import Config
+from slp_lightning.runs.new_labels import new_label_notes
 from slp_lightning.storage import write_text
 
 
@@ -43,6 +44,7 @@ def report(
         result.metrics.update({f"{split}/{key}": value for key, value in metrics.items()})
         scores.save(folder.scores(split), rows.ids, model.label_names, model.thresholds)
         result.notes += _split_notes(scores, len(rows), split)
+    result.notes += new_label_notes(model)
     result.notes += dict.fromkeys(
         str(part.caveat) for part in model.scorer.modules() if getattr(part, "caveat", "")
     )

@@ -1,7 +1,7 @@
 """An exported model."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -37,6 +37,7 @@ class Contents:
         slopes: With `offsets`, the calibration of each label.
         top_k: A row's labels are chosen among this many of its highest logits; None for all.
         reads_names: Whether a network weighs the labels' names.
+        unproven_labels: Those that have no training row, and are predicted from their names.
     """
 
     version: str
@@ -49,6 +50,7 @@ class Contents:
     offsets: np.ndarray
     top_k: int | None
     reads_names: bool
+    unproven_labels: Sequence[str] = ()
 
 
 class Model:
@@ -57,6 +59,7 @@ class Model:
     def __init__(self, folder: str | Path) -> None:
         self.contents: Contents = load(Path(folder).expanduser())
         self.kind, self.label_names = self.contents.kind, self.contents.label_names
+        self.unproven_labels = list(self.contents.unproven_labels)
         self._names = np.array(self.label_names, dtype=object)
 
     def predict(
@@ -87,6 +90,8 @@ class Model:
                 blank_rows += sum(blank)
             broken_rows += int((~(logits < np.inf).all(axis=1)).sum())
             records += map(record_of, np.broadcast_to(self._names[labels], probs.shape), probs, predicted)
+        for record in records if (unproven := set(self.unproven_labels)) else ():
+            record["unproven"] = [name for name in record.labels if name in unproven]
         if blank_rows:
             log.warning("%d text(s) are empty or have no word that the model knows: no label.", blank_rows)
         if broken_rows:

@@ -21,6 +21,11 @@ class Prediction(dict[str, Any]):
         return self["scores"]
 
     @property
+    def unproven(self) -> list[str]:
+        """Those of the `labels` that have no training row. Only a model with such labels has this entry."""
+        return self.get("unproven", [])
+
+    @property
     def explanations(self) -> dict[str, Explanation]:
         """From `explain`: the reasons for each predicted label."""
         return self["explanations"]

@@ -48,6 +48,7 @@ def create_app(model: Served, api_key: str | None = None, max_request_bytes: int
         return Description(
             kind=model.kind,
             label_names=model.label_names,
+            unproven_labels=list(model.unproven_labels),
             columns=model.columns,
             max_inputs=MOST_INPUTS,
             max_request_bytes=max_request_bytes,

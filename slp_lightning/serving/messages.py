@@ -43,6 +43,7 @@ class Query(BaseModel, Generic[Input]):
 class Record(BaseModel):
     labels: list[str] = Field(description="The predicted labels, the most probable first.")
     scores: dict[str, float] = Field(description="Calibrated probabilities.")
+    unproven: list[str] | None = Field(None, description="Those of the labels that have no training row.")
     explanations: dict[str, Any] | None = Field(None, description="With `explain`: each label's reasons.")
 
 
@@ -57,6 +58,7 @@ class Problem(BaseModel):
 class Description(BaseModel):
     kind: Kind
     label_names: list[str]
+    unproven_labels: list[str] = Field(description="Those with no training row, predicted from their names.")
     columns: dict[str, list[str] | None] | None = Field(
         description="For a table model: each column's categories, or null where it holds numbers."
     )

@@ -1,6 +1,6 @@
 """What the server needs of a model, whether that comes from a checkpoint or from an exported folder."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +22,13 @@ class Served:
     columns: dict[str, list[str] | None] | None
     predict: Callable[..., list[Any]]
     explain: Callable[..., list[Any]]
+    unproven_labels: Sequence[str] = ()
 
     @classmethod
     def of_folder(cls, folder: Path) -> "Served":
         model = Model(folder)
         table = model.contents.columns
         columns = {name: table.categories.get(name) for name in table.names} if table else None
-        return cls(model.kind, model.label_names, columns, model.predict, model.explain)
+        return cls(
+            model.kind, model.label_names, columns, model.predict, model.explain, model.unproven_labels
+        )

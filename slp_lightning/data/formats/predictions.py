@@ -41,7 +41,7 @@ class PredictionWriter:
         scores: Whether to add every label's probability.
         top_k: How many of the most probable labels to add, whether or not they pass their thresholds.
         listed: How many labels each row comes with, if not all.
-        added: Which of `suggested`, `needs_review` and `explanations` the rows come with.
+        added: Which of `unproven`, `suggested`, `needs_review` and `explanations` the rows come with.
     """
 
     def __init__(
@@ -248,6 +248,7 @@ def _parquet_sink(path: Path, own_columns: list[str], score_columns: list[str]) 
 
     names = pa.list_(pa.string())
     optional = {
+        "unproven": names,
         "suggested": names,
         "needs_review": pa.bool_(),
         "top_labels": names,

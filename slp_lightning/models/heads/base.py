@@ -56,6 +56,12 @@ class Head(nn.Module, ABC):
     def setup(self, train_targets: sparse.csr_array) -> None:
         """Take what is needed from the training labels, after `build`. Keep it in the state dict."""
 
+    def silence(self, labels: Tensor, bias: float) -> None:
+        """Give these labels one logit whatever the features, as far as `label_axes` allows."""
+        state = self.state_dict()
+        for key, axis in self.label_axes.items():
+            state[key].index_fill_(axis, labels.to(state[key].device), bias if key.endswith("bias") else 0)
+
     @abstractmethod
     def forward(self, features: Tensor) -> Tensor:
         """The logits that are used for prediction."""
