@@ -68,7 +68,7 @@ def measure(case: str, folder: Path, test: Rows, hidden: list[str]) -> None:
 
 if __name__ == "__main__":
     (root := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
-    (data := Cooking()).prepare_data()
+    (data := Cooking(val_fraction=0)).prepare_data()
     tags = write_files(data.splits.train, root)
     print("| Case | Hidden tags: mean F1 | Other tags: micro / macro F1 |")
     for one in sys.argv[2:] or CASES:

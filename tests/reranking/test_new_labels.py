@@ -111,6 +111,7 @@ def test_a_required_precision_holds_new_labels_to_that_probability(trained):
     np.testing.assert_allclose(model.probabilities(model.thresholds)[-4:], 0.9, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["configs/text_fast.yaml", "configs/auto/many_labels.yaml"])
 def test_a_network_alone_and_the_reranker_alone_find_them_too(recipe, tmp_path):
     fit([recipe, QUIET, {"data": files_in(tmp_path)}], ["--run_dir", "run"])
@@ -118,6 +119,7 @@ def test_a_network_alone_and_the_reranker_alone_find_them_too(recipe, tmp_path):
     assert min(scores.values()) > 0.4, scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["configs/auto/many_labels.yaml"])
 def test_synonyms_and_descriptions_help_labels_that_have_rows(recipe):
     codes = {name: f"T{number}" for number, name in enumerate(NAMES)}
@@ -159,6 +161,7 @@ def test_a_table_learns_a_label_from_three_rows(tmp_path):
     assert f1_score(scores["targets"][:, -1], scores["logits"][:, -1] > scores["thresholds"][-1]) > 0.4
 
 
+@pytest.mark.slow
 def test_an_image_network_gives_a_new_label_a_usual_share_and_refuses_a_bare_name(tmp_path, capsys):
     recipe = write_recipe(tmp_path, "image")
     write_csv("extra.csv", ["image", "tags"], [[f"2-{row}.png", "new"] for row in range(3)])
