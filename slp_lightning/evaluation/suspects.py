@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.cells import Cells
-from slp_lightning.evaluation.matrices import row_blocks
+from slp_lightning.evaluation.matrices import ratio, row_blocks
 from slp_lightning.evaluation.scores import Scores
 
 # As many rows as this, on which the model knows nothing, are added to each label's own.
@@ -56,7 +56,7 @@ def find_suspects(scores: Scores, calibration: Calibration) -> Suspects:
     log_odds = maps.logits(np.where(logits == -np.inf, lowest[rows], logits))
     log_odds += _from_other_labels(cells.truth, probs, rows, labels, given)
     suspicion = np.where(given, logit(rates[labels]) - log_odds, log_odds)
-    suspicion += np.log(_skill(cells, probs, rates))[labels]
+    suspicion += np.log(_skill(cells, probs))[labels]
 
     order = np.argsort(-suspicion, kind="stable")
     return Suspects(*(one[order] for one in (rows, labels, given, expit(maps.logits(logits)), suspicion)))
@@ -73,10 +73,11 @@ def _probabilities(cells: Cells, calibration: Calibration) -> sparse.csr_array:
     return sparse.csr_array((np.concatenate(values), matrix.indices, matrix.indptr), shape=matrix.shape)
 
 
-def _skill(cells: Cells, probs: sparse.csr_array, rates: np.ndarray) -> np.ndarray:
-    """For each label: how far its mean probability on its own rows is from its rate, on the way to 1."""
-    above_rate = (probs * cells.truth).sum(axis=0) - rates * cells.support
-    return (above_rate / (1 - rates) / (cells.support + _SCEPTICAL_ROWS)).clip(min=_LEAST_SKILL)
+def _skill(cells: Cells, probs: sparse.csr_array) -> np.ndarray:
+    """Each label's mean probability on its own rows, less that on the others."""
+    on_own = (probs * cells.truth).sum(axis=0)
+    elsewhere = ratio(probs.sum(axis=0) - on_own, cells.known_by_label - cells.support)
+    return ((on_own - elsewhere * cells.support) / (cells.support + _SCEPTICAL_ROWS)).clip(min=_LEAST_SKILL)
 
 
 def _from_other_labels(

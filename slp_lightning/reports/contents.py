@@ -17,6 +17,7 @@ from slp_lightning.reports.findings import Finding, findings
 from slp_lightning.reports.mistakes import Mistake, confident_mistakes
 from slp_lightning.reports.operating_point import Rule, precision_by_share, rule_of
 from slp_lightning.reports.outcomes import Outcomes
+from slp_lightning.reports.suspects import Audit, short_audit
 from slp_lightning.reranking.scorer import Reranked
 
 MAX_TABLE_ROWS = 3000
@@ -50,6 +51,7 @@ class Report:
     pairs: Table | None = None
     rule: Rule | None = None
     telling_words: dict[str, list[str]] = field(default_factory=dict)
+    audit: Audit | None = None
 
 
 def gather_report(
@@ -103,6 +105,9 @@ def gather_report(
         # A rare label's words are those of its few rows, so they go when the rows are to be left out.
         if num_mistakes and (words := telling_words(model.scorer, listed, rows_by_split.get("train"))):
             report.telling_words = dict(zip(labels.named(listed), words, strict=True))
+    if "train" in rows_by_split and "val" in scores_by_split:
+        held_out = Outcomes("val", model, scores_by_split["val"], rows_by_split["val"])
+        report.audit = short_audit(held_out, bool(record.get("out_of_fold")), num_mistakes)
     return report
 
 

@@ -40,6 +40,7 @@ def test_a_fit_reports_its_metrics_and_what_slp_did(fitted):
         "scores",
         "labels",
         "mistakes",
+        "suspects",
         "data",
         "training",
         "slp",
