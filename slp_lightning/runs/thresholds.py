@@ -1,8 +1,6 @@
 """Other thresholds for a finished model, from the held-out scores that its run has kept."""
 
 from pathlib import Path
-from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -18,6 +16,7 @@ from slp_lightning.overwrites import guarding, protect, protect_inputs_of, requi
 from slp_lightning.runs.folder import RunFolder, RunResult
 from slp_lightning.runs.layers import Config
 from slp_lightning.runs.new_labels import with_new_cuts
+from slp_lightning.runs.stored_scores import stored_scores
 
 _SHOWN = {
     "micro_precision": "precision",
@@ -43,7 +42,11 @@ def refit_thresholds(
         raise InputError(f"--output is {str(output)!r}, but must be a file whose name ends in .ckpt.")
 
     if rule.needs_validation or scores_path.is_file():
-        scores = _scores_of(checkpoint, ckpt_path, scores_path)
+        fix = (
+            "Use the best.ckpt in the run's own folder, or score rows that the model has not seen with "
+            f"`validate --ckpt_path {ckpt_path} --data.val FILE --run_dir DIR` and add --scores_from DIR."
+        )
+        scores = stored_scores(checkpoint, ckpt_path, scores_path, fix)
     else:
         scores = Scores.empty(len(checkpoint["label_names"]))
     calibration = Calibration(**{key: value.numpy() for key, value in checkpoint["calibration"].items()})
@@ -55,27 +58,6 @@ def refit_thresholds(
 
     notes = _comparison(scores, checkpoint["thresholds"].numpy(), cuts) if len(scores.logits) else []
     return RunResult(files={"model": output}, notes=[*notes, _about_cuts(calibration.probabilities(cuts))])
-
-
-def _scores_of(checkpoint: dict[str, Any], ckpt_path: Path, path: Path) -> Scores:
-    """The stored scores, if this checkpoint gave them."""
-    fix = (
-        "Use the best.ckpt in the run's own folder, or score rows that the model has not seen with "
-        f"`validate --ckpt_path {ckpt_path} --data.val FILE --run_dir DIR` and add --scores_from DIR."
-    )
-    if not path.is_file():
-        raise InputError(f"Thresholds are fitted on held-out scores, and there is no {path}. {fix}")
-    try:
-        with np.load(path) as stored:
-            names, cuts = stored["label_names"], stored["thresholds"]
-        scores = Scores.load(path)
-    except (BadZipFile, EOFError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is cut short or damaged. {fix}") from error
-    if not (
-        np.array_equal(names, checkpoint["label_names"]) and np.array_equal(cuts, checkpoint["thresholds"])
-    ):
-        raise InputError(f"{path} holds the scores of another checkpoint than {ckpt_path}. {fix}")
-    return scores
 
 
 def _comparison(scores: Scores, old_cuts: np.ndarray, new_cuts: np.ndarray) -> list[str]:
