@@ -1,6 +1,7 @@
 """Label names as evidence: a label with two training rows still has a name."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from slp_lightning.errors import InputError, did_you_mean, some_of
-from slp_lightning.inputs import Inputs, take_inputs
+from slp_lightning.inputs import Inputs, Meaning, take_inputs
 from slp_lightning.models.encoders.base import TextEncoder
 from slp_lightning.models.name_matches import MATCHES, MatchStore, NameMatcher, name_words, weigh_words
 
@@ -46,16 +47,25 @@ class NameEvidence(nn.Module):
         self.descriptions, self.similarity, self.lr = descriptions, similarity, lr
 
     @torch.no_grad()
-    def setup(self, encoder: TextEncoder, texts: Inputs, label_names: list[str], counts: np.ndarray) -> None:
+    def setup(
+        self,
+        encoder: TextEncoder,
+        texts: Inputs,
+        label_names: list[str],
+        counts: np.ndarray,
+        meanings: Mapping[str, Meaning] | None = None,
+    ) -> None:
         """Take the labels' words and embeddings, once the encoder is set up."""
-        described = read_descriptions(self.descriptions, label_names)
+        described = read_descriptions(self.descriptions, label_names, meanings)
+        synonyms = [(meanings or {}).get(name, Meaning()).synonyms for name in label_names]
         phrases = [
-            f"{' '.join(name_words(name))}: {text}".removesuffix(": ")
-            for name, text in zip(label_names, described, strict=True)
+            f"{', '.join([' '.join(name_words(name)), *others])}: {text}".removesuffix(": ")
+            for name, others, text in zip(label_names, synonyms, described, strict=True)
         ]
         vectors = encoder.embed(phrases) if self.similarity else None
         width = 0 if vectors is None else vectors.shape[1]
-        self.restore({"shares": weigh_words(label_names, described, texts), "embedding_width": width})
+        shares = weigh_words(label_names, described, texts, synonyms)
+        self.restore({"shares": shares, "embedding_width": width})
         self.rarity.copy_(torch.from_numpy(2 / np.sqrt(1 + counts)))
         if vectors is not None:
             # Encoders differ widely in how similar any two texts are, so similarities are standardised.
@@ -100,10 +110,13 @@ class NameEvidence(nn.Module):
         return evidence + weights[-1] * ((normalize(embeddings) - self.centre) @ self.label_vectors.T)
 
 
-def read_descriptions(path: str | None, label_names: list[str]) -> list[str]:
-    """Each label's description, or an empty string."""
+def read_descriptions(
+    path: str | None, label_names: list[str], meanings: Mapping[str, Meaning] | None = None
+) -> list[str]:
+    """Each label's description, from its meaning and from this file, or an empty string."""
+    known = [(meanings or {}).get(name, Meaning()).description for name in label_names]
     if path is None:
-        return [""] * len(label_names)
+        return known
     try:
         # Read as strings throughout, or YAML would take a label called "no" or "007" for something else.
         given = yaml.load(Path(path).expanduser().read_bytes(), yaml.BaseLoader)
@@ -116,4 +129,4 @@ def read_descriptions(path: str | None, label_names: list[str]) -> list[str]:
         if len(strangers) == len(given):
             raise InputError(f"{problem} The labels are {some_of(label_names)}.")
         log.warning("%s%s", problem, did_you_mean(strangers[0], label_names))
-    return [given.get(name, "") for name in label_names]
+    return [f"{text} {given.get(name, '')}".strip() for name, text in zip(label_names, known, strict=True)]

@@ -41,8 +41,13 @@ def stem(word: str) -> str | None:
     return word[: max(4, len(word) - 2)] if len(word) > 2 else None
 
 
-def weigh_words(names: Sequence[str], descriptions: Sequence[str], texts: Inputs) -> dict[str, Any]:
-    """For each label, the shares of its name's words, and of its description's by rarity in the texts."""
+def weigh_words(
+    names: Sequence[str], descriptions: Sequence[str], texts: Inputs, synonyms: Sequence[Sequence[str]] = ()
+) -> dict[str, Any]:
+    """For each label, the shares of its name's words, and of its description's by rarity in the texts.
+
+    A synonym's words join the name's with shares of their own, so that either makes a whole match.
+    """
     corpus = Corpus.of(texts)
     rows_with = dict(zip(corpus.words, corpus.word_counts().count_nonzero(axis=0).tolist(), strict=True))
 
@@ -52,8 +57,12 @@ def weigh_words(names: Sequence[str], descriptions: Sequence[str], texts: Inputs
     def rarity(word: str) -> float:
         return float(np.log((2 + corpus.num_rows) / (1 + rows_with.get(word, 0))))
 
+    named = [shares(dict.fromkeys(name_words(name), 1.0)) for name in names]
+    for own, others in zip(named, synonyms, strict=False):
+        for words in map(name_words, others):
+            own.update({word: max(own.get(word, 0), 1 / len(words)) for word in words})
     return {
-        "names": [shares(dict.fromkeys(name_words(name), 1.0)) for name in names],
+        "names": named,
         "descriptions": [shares({word: rarity(word) for word in name_words(text)}) for text in descriptions],
     }
 

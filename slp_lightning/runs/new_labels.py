@@ -6,19 +6,29 @@ import numpy as np
 from scipy.special import expit, logit
 
 from slp_lightning.data.formats import Rows
-from slp_lightning.errors import some_of
+from slp_lightning.errors import InputError, some_of
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.evaluation.top_logits import as_dense
 from slp_lightning.finished import FinishedModel
 from slp_lightning.models.name_evidence import NameEvidence
-from slp_lightning.models.scorers import Scorer
+from slp_lightning.models.scorers import Network, Scorer
 from slp_lightning.reranking.fitting import Reranking
 from slp_lightning.reranking.rehearsal import MOST_SHARE, add_newcomers
 from slp_lightning.reranking.scorer import Reranked
 
 _SCORES_AT_ONCE, _MOST_STRETCH = 20_000_000, 3.0
+
+
+def require_name_reader(network: Network, train: Rows) -> None:
+    """Refuse a label with only a name, where nothing could match an image to it."""
+    named = sorted(set(train.new_labels) - set(train.used_labels))
+    if named and train.kind != "text" and not network.name_evidence:
+        raise InputError(
+            f"No row has {some_of(named)} of --data.labels, and this model does not read names. Use a recipe "
+            "with --model.name_evidence, or give each label a few rows in --data.extra."
+        )
 
 
 def with_new_labels(scorer: Scorer, train: Rows) -> Scorer:

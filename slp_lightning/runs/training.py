@@ -25,6 +25,7 @@ from slp_lightning.runs.devices import allow_for_late_ranks
 from slp_lightning.runs.folder import RunFolder
 from slp_lightning.runs.members import Member
 from slp_lightning.runs.memory import MemoryCheck
+from slp_lightning.runs.new_labels import require_name_reader
 from slp_lightning.runs.out_of_fold import fit_folds, out_of_fold_scores, plan_folds
 from slp_lightning.tasks import ScoringTask
 
@@ -141,6 +142,7 @@ def _train_network(
 ) -> tuple[Network, Trainer, int | None]:
     """Train one network, and leave it with the weights of its best epoch."""
     task = member.seeded_task()
+    require_name_reader(task.scorer, data.splits.train)
     memory = MemoryCheck(task, data, has_folds)
     with memory.building(), stage("Building the model"):
         task.build(data)

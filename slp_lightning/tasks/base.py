@@ -18,7 +18,7 @@ from slp_lightning.data.batches import Batch, SplitLoader, with_model_labels, wi
 from slp_lightning.data.formats import Rows
 from slp_lightning.data.module import MultiLabelDataModule
 from slp_lightning.deadline import check_deadline
-from slp_lightning.errors import InputError, some_of
+from slp_lightning.errors import InputError
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.finished import FinishedModel
 from slp_lightning.inputs import Kind
@@ -187,24 +187,14 @@ class MultiLabelTask(DescribedTask):
             encoder.setup(train.inputs)
             head.build(encoder.out_features, len(label_names))
             head.setup(train.targets)
-        self._leave_to_names(train)
+        if len(named := np.flatnonzero(train.is_new & (train.label_counts == 0))):
+            # No row will train the head for a label that has only a name.
+            head.silence(torch.from_numpy(named), -math.log(2 * len(train)))
         encoder.begin_training()
         if evidence := self.scorer.name_evidence:
-            evidence.setup(encoder, train.inputs, label_names, train.label_counts)  # type: ignore[arg-type]
+            evidence.setup(encoder, train.inputs, label_names, train.label_counts, train.meanings)  # type: ignore[arg-type]
         self.model = None
         self._learn_from(data)
-
-    def _leave_to_names(self, train: Rows) -> None:
-        """No row will train the head's part for a label that has only a name, so it must say nothing."""
-        if not len(named := np.flatnonzero(train.is_new & (train.label_counts == 0))):
-            return
-        if self.kind != "text" and not self.scorer.name_evidence:
-            raise InputError(
-                f"No row has {some_of(train.label_names[label] for label in named)} of --data.labels, and "
-                "this model does not read names. Use a recipe with --model.name_evidence, or give each label "
-                "a few rows in --data.extra."
-            )
-        self.scorer.head.silence(torch.from_numpy(named), -math.log(2 * len(train)))
 
     def _learn_from(self, data: MultiLabelDataModule) -> None:
         """Take these training rows. A task that has a model keeps its labels, and matches them by name."""

@@ -13,11 +13,11 @@ import torch
 
 from slp_lightning.checkpoints import FORMAT_VERSION
 from tests.reranking.topics import write_topics
-from tests.runs.support import QUIET, run, write_config, write_recipe, write_texts
+from tests.runs.support import QUIET, run, write_config, write_csv, write_recipe, write_texts
 
 KEPT = ("best.ckpt", "last.ckpt", "best_epoch.ckpt", "test_scores.npz", "metrics.json", "run.json")
 # The kinds of model that are new in today's format.
-KINDS = ("reranked_text", "reranked_table", "reranker_alone", "lora")
+KINDS = ("reranked_text", "reranked_table", "reranker_alone", "lora", "new_labels", "reranked_new_labels")
 
 
 def write_inputs(kind):
@@ -25,6 +25,12 @@ def write_inputs(kind):
     if kind == "lora":
         encoder = {"lora": 2, "pooling": "last", "prompt": "help "}
         return write_recipe(Path(), "text", **{f"model__encoder__{key}": encoder[key] for key in encoder})
+    if kind.endswith("new_labels"):
+        recipe = write_inputs("reranked_text" if kind.startswith("rerank") else "text_fast")
+        Path("labels.yaml").write_text("fraud: {description: my money is gone, synonyms: [scam, help]}")
+        write_csv("extra.csv", ["text", "tags"], [["a parcel today", "post"], ["the parcel", "post"]])
+        added = {"data.labels": "labels.yaml", "data.extra": "extra.csv"}
+        return write_config(Path("with_labels.yaml"), {"extends": [str(recipe)], **added})
     if kind == "reranked_table":
         return write_recipe(Path(), "table", rerank=True, threshold_folds=2, model__optimizer__lr=1e-4)
     if kind.startswith("rerank"):

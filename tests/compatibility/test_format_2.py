@@ -14,7 +14,9 @@ from tests.runs.support import logits_of, run
 STORED = Path(__file__).parent / "format_2"
 
 
-@pytest.mark.parametrize("kind", ["reranked_text", "reranked_table", "reranker_alone", "lora"])
+@pytest.mark.parametrize(
+    "kind", ["reranked_text", "reranked_table", "reranker_alone", "lora", "new_labels", "reranked_new_labels"]
+)
 def test_a_stored_model_gives_its_scores(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_inputs(kind)
@@ -22,4 +24,4 @@ def test_a_stored_model_gives_its_scores(kind, tmp_path, monkeypatch):
     run("test", "--ckpt_path", STORED / kind / "best.ckpt", "--data.test", "test.csv", "--run_dir", "out")
     np.testing.assert_allclose(logits_of(Path("out")), logits_of(STORED / kind), atol=1e-3)
     scorer = Predictor.load(STORED / kind / "best.ckpt").model.scorer
-    assert isinstance(scorer, Reranked) == kind.startswith("rerank")
+    assert isinstance(scorer, Reranked) == (kind.startswith("rerank") or kind == "new_labels")

@@ -76,6 +76,13 @@ def test_name_matches_worked():
     np.testing.assert_allclose(matches, expected, 1e-6)
 
 
+def test_a_synonym_makes_a_whole_match_as_the_name_does():
+    texts = ["a ship", "an oil tanker", "oil"]
+    matcher = NameMatcher(weigh_words(["ship"], [""], texts, [["oil tanker"]]))
+    exact, _, whole = matcher.matches(texts).toarray().T[:3].tolist()
+    assert exact == [1, 1, 0.5] and whole == [1, 1, 0]
+
+
 def test_descriptions_are_read_as_strings_and_checked(tmp_path):
     path = tmp_path / "labels.yaml"
     path.write_text("007: spies\nno: refusals\n")

@@ -120,7 +120,7 @@ def test_a_network_alone_and_the_reranker_alone_find_them_too(recipe, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("recipe", ["configs/auto/many_labels.yaml"])
+@pytest.mark.parametrize("recipe", ["configs/auto/many_labels.yaml", "configs/text_fast.yaml"])
 def test_synonyms_and_descriptions_help_labels_that_have_rows(recipe):
     codes = {name: f"T{number}" for number, name in enumerate(NAMES)}
     data = {
@@ -130,7 +130,7 @@ def test_synonyms_and_descriptions_help_labels_that_have_rows(recipe):
 
     def quality(name, labels):
         Path(f"{name}.json").write_text(json.dumps(dict(zip(codes.values(), labels, strict=True))))
-        settings = {"data": data | {"labels": f"{name}.json"}}
+        settings = {"data": data | {"labels": f"{name}.json"}, "threshold_folds": 0}
         return fit([recipe, QUIET, settings], ["--run_dir", name], save_model=False).metrics["test/map"]
 
     plain = quality("plain", [None] * 30)
@@ -153,12 +153,17 @@ def test_a_table_learns_a_label_from_three_rows(tmp_path):
         return str(write_csv(name, list(rows[0]), cells))
 
     examples = [row for row in rows[200:300] if "0042" in row["tags"]][:3]
+    # A fold without its one row must not take this label for a bare name.
+    examples.append(rows[0] | {"tags": "single"})
     data = {"train": part("train.csv", rows[:200], "0042"), "extra": part("extra.csv", examples)}
     data["test"] = part("test.csv", rows[300:])
-    fit(["configs/table.yaml", QUIET, {"data": data, "trainer.max_epochs": 2}], ["--run_dir", "run"])
+    fit(
+        ["configs/table.yaml", QUIET, {"data": data, "trainer.max_epochs": 1, "threshold_folds": 2}],
+        ["--run_dir", "run"],
+    )
     scores = np.load("run/test_scores.npz")
     # 15% of the rows have it, so giving it to all would score 0.26.
-    assert f1_score(scores["targets"][:, -1], scores["logits"][:, -1] > scores["thresholds"][-1]) > 0.4
+    assert f1_score(scores["targets"][:, -2], scores["logits"][:, -2] > scores["thresholds"][-2]) > 0.4
 
 
 @pytest.mark.slow
