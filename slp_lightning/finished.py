@@ -51,6 +51,7 @@ class FinishedModel:
         top_k: A row's labels are chosen among this many of its highest logits, as the thresholds were
             fitted on no others. None stands for all labels.
         companions: For each label, the one that it most goes with in training, or -1.
+        held_out_rows: For `val` and `test`, each row's short digest and a hash of its id. None if not known.
     """
 
     scorer: Scorer
@@ -67,6 +68,7 @@ class FinishedModel:
     inherited_rows: np.ndarray = field(default_factory=_no_rows)
     top_k: int | None = None
     companions: np.ndarray | None = None
+    held_out_rows: dict[str, np.ndarray] | None = None
 
     @property
     def seen_rows(self) -> np.ndarray:
@@ -131,18 +133,21 @@ class FinishedModel:
             "calibration": {key: torch.tensor(value) for key, value in vars(self.calibration).items()},
             "top_k": self.top_k,
             "companions": None if self.companions is None else torch.from_numpy(self.companions),
+            "held_out_rows": self.held_out_rows
+            and {split: torch.from_numpy(keys) for split, keys in self.held_out_rows.items()},
         }
 
     @classmethod
     def described(cls, checkpoint: dict[str, Any], scorer: Scorer) -> "FinishedModel":
         """The model that a checkpoint describes, around a scorer that is built already."""
         calibration = {key: value.cpu().numpy() for key, value in checkpoint["calibration"].items()}
-        # The first release stored neither of these.
-        top_k, companions = checkpoint.get("top_k"), checkpoint.get("companions")
+        # The first release stored none of these.
+        top_k, companions, held_out = map(checkpoint.get, ("top_k", "companions", "held_out_rows"))
         return cls(
             scorer=scorer,
             top_k=top_k,
             companions=None if companions is None else companions.cpu().numpy(),
+            held_out_rows=held_out and {split: keys.cpu().numpy() for split, keys in held_out.items()},
             calibration=Calibration(**calibration),
             **{name: checkpoint[name] for name in _BUILTINS},
             **{name: checkpoint[name].cpu().numpy() for name in _ARRAYS},

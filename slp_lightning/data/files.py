@@ -15,6 +15,7 @@ from slp_lightning.data.batches import SplitLoader
 from slp_lightning.data.folds import cross_validation
 from slp_lightning.data.formats import ReadOptions, Rows, read_rows, stream_inputs
 from slp_lightning.data.formats.label_file import read_label_file
+from slp_lightning.data.kept_splits import earlier_parts, warn_of_moved_rows
 from slp_lightning.data.module import MultiLabelDataModule, Split, Splits, unlabelled_rows
 from slp_lightning.data.new_labels import unasked_as_unknown, under_final_names, with_additions
 from slp_lightning.data.splits import stratified_split
@@ -70,6 +71,8 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
     """The share of `train` to test on, when there is neither a `val` nor a `test` file."""
     split_seed: int = 0
     """The seed of the split, which does not change with the seed of the training."""
+    keep_splits_of: str | None = None
+    """An earlier run's folder. Each row that it knows stays in its split, and only new rows are dealt out."""
     fold: int | None = None
     """Cross-validate instead: hold out a tenth for validation, and test on this fold of the rest, from 0."""
     folds: int = 10
@@ -80,7 +83,7 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
     def __post_init__(self) -> None:
         super().__post_init__()
         # As `--data.val ""` leaves it. Other values are compared with None, since a DataFrame has no truth.
-        for split in ("val", "test", "extra", "labels"):
+        for split in ("val", "test", "extra", "labels", "keep_splits_of"):
             if isinstance(path := getattr(self, split), str) and not path:
                 setattr(self, split, None)
 
@@ -142,6 +145,7 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
             "val_fraction": ("val", "fold"),
             "test_fraction": ("val", "test", "fold"),
             "split_seed": ("val",),
+            "keep_splits_of": ("val", "fold"),
         }
         for name, rivals in overruled.items():
             given = [rival for rival in rivals if getattr(self, rival) is not None]
@@ -182,7 +186,12 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         if self.val is not None:
             return Splits(rows)
         fractions = [self.val_fraction, 0 if self.test is not None else self.test_fraction]
-        parts = stratified_split(rows, fractions, self.split_seed, self._inherited(rows))
+        kept = None
+        if self.keep_splits_of is not None:
+            kept = earlier_parts(self.keep_splits_of, rows, has_test_file=self.test is not None)
+        parts = stratified_split(rows, fractions, self.split_seed, self._inherited(rows), kept)
+        if kept is not None:
+            warn_of_moved_rows(rows, kept, parts)
         train, val, test = map(rows.take, parts)
         if self.val_fraction and not val:
             log.warning(

@@ -28,12 +28,14 @@ class Splits:
 
     Attributes:
         caveats: Why results on these rows cannot be compared with published ones, such as a partial copy.
+        as_read: The splits before the validation rows joined the training rows, if they have.
     """
 
     train: Rows
     val: Rows | None = None
     test: Rows | None = None
     caveats: list[str] = field(default_factory=list)
+    as_read: "Splits | None" = None
 
     def present(self) -> dict[Split, Rows]:
         """The splits that have rows."""

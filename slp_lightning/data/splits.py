@@ -7,17 +7,28 @@ from scipy import sparse
 
 from slp_lightning.data.formats.rows import Rows
 
+UNDEALT = -1
+
 
 def stratified_split(
-    rows: Rows, fractions: Sequence[float], seed: int, in_training: np.ndarray | None = None
+    rows: Rows,
+    fractions: Sequence[float],
+    seed: int,
+    in_training: np.ndarray | None = None,
+    kept: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """The row positions of the training part, and then of one part for each fraction.
 
     This is iterative stratification (Sechidis et al. 2011): the rarest labels are dealt out first, each row
     to the part that is shortest of that label. Rows of one group stay together, and every label has a row
     in training before it has one elsewhere. Rows marked in `in_training` go there in any case.
+
+    Args:
+        kept: The part that each row stays in, or `UNDEALT`. Where a group's rows differ, the first part wins.
     """
-    return _deal(rows, np.array([1 - sum(fractions), *fractions]), seed, in_training)
+    settled = np.full(len(rows), UNDEALT) if kept is None else kept
+    settled = settled if in_training is None else np.where(in_training, 0, settled)
+    return _deal(rows, np.array([1 - sum(fractions), *fractions]), seed, settled)
 
 
 def stratified_folds(rows: Rows, folds: int, seed: int) -> list[np.ndarray]:
@@ -26,7 +37,7 @@ def stratified_folds(rows: Rows, folds: int, seed: int) -> list[np.ndarray]:
 
 
 def _deal(
-    rows: Rows, shares: np.ndarray, seed: int, in_training: np.ndarray | None = None, even: bool = False
+    rows: Rows, shares: np.ndarray, seed: int, settled: np.ndarray | None = None, even: bool = False
 ) -> list[np.ndarray]:
     """With `even`, the first part has no claim to a row of each label, and a full part takes no more."""
     rng = np.random.default_rng(seed)
@@ -40,7 +51,7 @@ def _deal(
 
     label_counts = rows.label_counts
     dealt_labels, dealt_rows = np.zeros((len(label_counts), len(shares))), np.zeros(len(shares))
-    part_of_unit = np.full(len(unit_sizes), -1)
+    part_of_unit = np.full(len(unit_sizes), UNDEALT)
     closed = np.where(shares > 0, 0, -np.inf)
 
     def deal(unit: int, part: int) -> None:
@@ -55,12 +66,14 @@ def _deal(
         units = units_by_label.indices[units_by_label.indptr[label] : units_by_label.indptr[label + 1]]
         return rng.permutation(units[part_of_unit[units] < 0])
 
-    for unit in np.unique(unit_of_row[in_training]) if in_training is not None else ():
-        deal(unit, 0)
+    for part in range(len(shares)) if settled is not None else ():
+        units = np.unique(unit_of_row[settled == part])
+        for unit in units[part_of_unit[units] < 0]:
+            deal(unit, part)
     rarest_first = [label for label in np.argsort(label_counts, kind="stable") if label_counts[label]]
     for label in rarest_first:
-        if not even and not dealt_labels[label, 0]:
-            deal(undealt_units(label)[0], 0)
+        if not even and not dealt_labels[label, 0] and len(units := undealt_units(label)):
+            deal(units[0], 0)
     for label in rarest_first:
         # Rounding each label the same way would give every rare label's rows to the same parts.
         wanted = shares * label_counts[label] + rng.uniform(-0.5, 0.5, len(shares))

@@ -51,6 +51,9 @@ def evaluate_checkpoint(
     with run_folder(parser.config.run_dir) as folder, closing_wandb(folder):
         data: MultiLabelDataModule = parser.make("data")
         data.inherited_rows, result = model.inherited_rows, RunResult()
+        if isinstance(data, FileDataModule) and data.keep_splits_of:
+            # The model knows its own splits, so the run that it took them from may be gone.
+            data.keep_splits_of = str(ckpt_path)
         rows = with_model_labels(_labelled_rows(data, split, model, result), model.label_names, split)
         data.pin(split, rows)
         digests = row_digests(rows.inputs, rows.kind)

@@ -46,7 +46,9 @@ def plan_folds(splits: Splits, folds: int) -> tuple[Splits, list[np.ndarray]]:
 
 
 def with_val_in_training(splits: Splits) -> Splits:
-    return replace(splits, train=joined(splits.train, splits.val, "val"), val=None) if splits.val else splits
+    if not splits.val:
+        return splits
+    return replace(splits, train=joined(splits.train, splits.val, "val"), val=None, as_read=splits)
 
 
 def fit_folds(member: Member, splits: Splits, parts: list[np.ndarray]) -> Logits:

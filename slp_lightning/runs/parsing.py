@@ -32,7 +32,18 @@ from slp_lightning.runs.messages import explain_parse_error, wants_help
 from slp_lightning.tasks import MultiLabelTask
 
 _PATH_OPTIONS = {
-    ("data",): ("train", "val", "test", "extra", "labels", "predict", "root", "image_root", "label_aliases"),
+    ("data",): (
+        "train",
+        "val",
+        "test",
+        "extra",
+        "labels",
+        "predict",
+        "root",
+        "image_root",
+        "label_aliases",
+        "keep_splits_of",
+    ),
     ("model",): ("init_from",),
     ("model", "head"): ("label_vectors",),
     ("model", "name_evidence"): ("descriptions",),

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from slp_lightning.checkpoints import read_any_checkpoint, stamp
 from slp_lightning.data.formats import Rows
+from slp_lightning.data.kept_splits import held_out_keys
 from slp_lightning.data.module import MultiLabelDataModule
 from slp_lightning.digests import short_digests
 from slp_lightning.errors import InputError
@@ -46,6 +47,7 @@ def untuned_model(scorer: Scorer, data: MultiLabelDataModule, train: Rows) -> Fi
         num_rows=len(train),
         trained_rows=np.unique(short_digests(data.splits.digests["train"])),
         inherited_rows=data.inherited_rows,
+        held_out_rows=held_out_keys(data.splits),
     )
 
 
