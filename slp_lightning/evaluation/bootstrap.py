@@ -35,6 +35,8 @@ class RowBootstrap:
         mask: N x C, true where the target is known.
         resamples: How many to draw. No p-value can be below 2 / (resamples + 1).
         seed: Decides the draws.
+        halves: Take each row twice or not at all. A label with one row is then left out of half the resamples
+            instead of 37%, without which a macro average over rare labels seems to vary a quarter too little.
 
     Attributes:
         weights: How often each row occurs, N x (1 + resamples). The first column is the test set itself.
@@ -48,6 +50,7 @@ class RowBootstrap:
         mask: Mask = None,
         resamples: int = 1000,
         seed: int = 0,
+        halves: bool = False,
     ) -> None:
         if resamples < 1:
             raise InputError(f"The bootstrap needs at least 1 resample, not {resamples}.")
@@ -57,7 +60,8 @@ class RowBootstrap:
         # Float32 halves the time, and its sums of counts are exact up to 16 million rows.
         self.weights = np.ones((num_rows, 1 + resamples), dtype=np.float32)
         for column in self.weights.T[1:]:
-            column[:] = np.bincount(generator.integers(num_rows, size=num_rows), minlength=num_rows)
+            drawn = generator.integers(2 if halves else num_rows, size=num_rows)
+            column[:] = 2 * drawn if halves else np.bincount(drawn, minlength=num_rows)
 
     def evaluate(self, logits: Logits, thresholds: np.ndarray | None = None) -> Values:
         """What `metrics.evaluate` gives for one run, on the test set and then on each resample.
@@ -73,6 +77,21 @@ class RowBootstrap:
             values |= {f"at_half/{key}": value for key, value in at_half.items()}
         return values
 
+    def headline(self, cells: Cells, thresholds: np.ndarray | None) -> Values:
+        """The F1s, precision, recall and mAP of `evaluate` alone, which is quicker."""
+        outcomes, levels = _outcomes(cells.predicted(thresholds), cells.truth), _Levels(cells)
+
+        def statistic(weights: np.ndarray) -> Values:
+            counts, ap = [_count(outcome, weights) for outcome in outcomes], levels.ap_and_auc(weights)[0]
+            values: Values = {}
+            for scope, labels in self._scopes.items():
+                scoped = micro_and_macro(*(count[labels] for count in counts))
+                scoped["map"] = defined_mean(ap[labels])
+                values |= {scope + name: value for name, value in scoped.items()}
+            return values
+
+        return self._resampled(statistic, cells.num_labels + cells.truth.nnz)
+
     def _resampled(self, statistic: _Statistic, height: int) -> Values:
         """A few resamples at a time, as each takes temporaries of `height` numbers."""
         step, total = max(_MIN_BLOCK, _BLOCK_ENTRIES // height), self.weights.shape[1]
@@ -80,9 +99,14 @@ class RowBootstrap:
         return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
+def _outcomes(predicted: sparse.csr_array, truth: sparse.csr_array) -> list[sparse.csr_array]:
+    """The true positives, false positives and false negatives, each C x N."""
+    return [_by_label(chosen) for chosen in (predicted * truth, predicted > truth, truth > predicted)]
+
+
 def _decisions(cells: Cells, thresholds: np.ndarray | None, scopes: Scopes) -> _Statistic:
     predicted, truth = cells.predicted(thresholds), cells.truth
-    outcomes = [_by_label(chosen) for chosen in (predicted * truth, predicted > truth, truth > predicted)]
+    outcomes = _outcomes(predicted, truth)
     jaccard_means = _row_means([jaccard_by_row(predicted[:, at], truth[:, at]) for at in scopes.values()])
     known_by_row = cells.known_by_row.astype(np.float64)
 

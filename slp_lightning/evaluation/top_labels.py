@@ -66,15 +66,26 @@ def evaluate_top_labels(
     return {key: None if np.isnan(value) else min(float(value), 1.0) for key, value in values.items()}
 
 
+def headline_by_row(cells: Cells, calibration: Calibration) -> dict[str, np.ndarray]:
+    """Each counted row's precision@1, recall@5 and nDCG@5, NaN where undefined."""
+    counted = cells.known_by_row > 0
+    by_row = _by_row(_top(cells, calibration)[2][counted], cells.truth.sum(axis=1)[counted])
+    return {key: by_row[key] for key in ("precision_at_1", "recall_at_5", "ndcg_at_5")}
+
+
 def _at_each_k(hits: np.ndarray, num_true: np.ndarray) -> dict[str, np.ndarray]:
+    return {key: defined_mean(rows) for key, rows in _by_row(hits, num_true).items()}
+
+
+def _by_row(hits: np.ndarray, num_true: np.ndarray) -> dict[str, np.ndarray]:
     """From each row's hits in rank order, and its number of true labels."""
     values, best_gains = {}, np.append(0, _DISCOUNTS.cumsum())
     for k in KS:
         found = hits[:, :k]
         gains = found @ _DISCOUNTS[: found.shape[1]]
-        values[f"precision_at_{k}"] = ratio_or_nan(found.sum(), np.array(k * len(found)))
-        values[f"recall_at_{k}"] = defined_mean(ratio_or_nan(found.sum(axis=1), num_true))
-        values[f"ndcg_at_{k}"] = defined_mean(ratio_or_nan(gains, best_gains[np.minimum(num_true, k)]))
+        values[f"precision_at_{k}"] = found.sum(axis=1) / k
+        values[f"recall_at_{k}"] = ratio_or_nan(found.sum(axis=1), num_true)
+        values[f"ndcg_at_{k}"] = ratio_or_nan(gains, best_gains[np.minimum(num_true, k)])
     return values
 
 

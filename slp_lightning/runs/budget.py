@@ -11,6 +11,7 @@ import torch
 from slp_lightning.data.module import Splits
 from slp_lightning.deadline import OutOfTimeError, within
 from slp_lightning.errors import InputError
+from slp_lightning.evaluation.intervals import HEADLINE
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.runs.additions import Addition, State, additions
@@ -18,7 +19,7 @@ from slp_lightning.runs.auto import Setup
 from slp_lightning.runs.factories import train_configured
 from slp_lightning.runs.layers import Layer
 from slp_lightning.runs.parsing import RunParser
-from slp_lightning.runs.reranking import HEADLINE, headline
+from slp_lightning.runs.reranking import headline
 from slp_lightning.runs.trainers import make_trainer
 from slp_lightning.runs.training import Trained
 

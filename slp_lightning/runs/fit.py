@@ -137,6 +137,7 @@ def _stored_result(folder: RunFolder) -> RunResult:
         files={"model": folder.model, "metrics": folder.metrics},
         notes=["The run was finished already.", *record["notes"]],
         group_sizes={group: len(labels) for group, labels in record["label_groups"].items()},
+        caution=record.get("caution", ""),
     )
 
 

@@ -93,12 +93,20 @@ class RunResult:
     Attributes:
         files: The paths that were written, by what they hold.
         notes: What a reader of the metrics should know.
+        caution: Why the headline figures cannot be taken as they are, if they cannot.
     """
 
     metrics: dict[str, float | None] = field(default_factory=dict)
     files: dict[str, Path] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     group_sizes: dict[str, int] = field(default_factory=dict)
+    caution: str = ""
+
+    def covered_labels(self, split: str, group: str = "all") -> tuple[int | None, int]:
+        """How many of a group's labels are on a row of the split, if that is known, and how many it has."""
+        size = sum(self.group_sizes.values()) if group == "all" else self.group_sizes[group]
+        share = self.metrics.get(f"{split}/{'' if group == 'all' else f'{group}/'}covered_share")
+        return None if share is None else round(share * size), size
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from slp_lightning.data.formats.rows import encode_labels
 from slp_lightning.data.module import Split
 from slp_lightning.errors import survivable
 from slp_lightning.evaluation.cells import Cells
+from slp_lightning.evaluation.intervals import intervals
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.finished import FinishedModel
 from slp_lightning.progress import stage
@@ -20,6 +21,7 @@ from slp_lightning.reports.contents import Report, gather_report
 from slp_lightning.reports.options import ReportOptions
 from slp_lightning.reports.page import render, write_csv
 from slp_lightning.runs import released_names
+from slp_lightning.runs.caution import add_caution
 from slp_lightning.runs.folder import RunFolder, RunResult, write_json
 from slp_lightning.runs.layers import Config
 from slp_lightning.runs.new_labels import new_label_notes
@@ -41,6 +43,7 @@ def report(
         _, unseen = encode_labels((rows.unseen or [()] * len(rows))[: len(scores.logits)])
         with stage(f"Computing the {split} metrics"):
             metrics = model.metrics(scores, unseen)
+            metrics |= intervals(scores, model.thresholds, model.calibration, model.label_groups)
         result.metrics.update({f"{split}/{key}": value for key, value in metrics.items()})
         scores.save(folder.scores(split), rows.ids, model.label_names, model.thresholds)
         result.notes += _split_notes(scores, len(rows), split)
@@ -49,8 +52,12 @@ def report(
         str(part.caveat) for part in model.scorer.modules() if getattr(part, "caveat", "")
     )
     result.group_sizes = {group: len(labels) for group, labels in model.label_groups.items()}
+    out_of_fold = folder.read_record().get("out_of_fold", False)
+    add_caution(result, model, scores_by_split, "train" in rows_by_split, out_of_fold)
 
-    folder.update_record({"label_groups": model.label_groups, "notes": result.notes})
+    folder.update_record(
+        {"label_groups": model.label_groups, "notes": result.notes, "caution": result.caution}
+    )
     write_json(folder.metrics, result.metrics)
     result.files.update(metrics=folder.metrics, config=folder.config)
     if trainer.loggers:
@@ -76,6 +83,7 @@ def report(
             )
             _write_report(contents, folder, result)
     defined = {key: value for key, value in result.metrics.items() if value is not None}
+    covered = {f"{split}/covered_labels": result.covered_labels(split)[0] or 0 for split in scores_by_split}
     for logger in trainer.loggers:
         with survivable("Logging the results"), stage("Logging the results"):
             if isinstance(logger, WandbLogger):
@@ -85,7 +93,7 @@ def report(
                 # Lightning's `log_model` knows only the files of a ModelCheckpoint.
                 uploads = replace(options, upload_model=options.upload_model or bool(logger._log_model))
                 dashboard = Dashboard(logger.experiment, trainer.global_step, uploads)
-                dashboard.log(defined, recorder.history, result.files.get("model"), contents)
+                dashboard.log(defined | covered, recorder.history, result.files.get("model"), contents)
             else:
                 logger.log_metrics(defined, step=trainer.global_step)
             logger.finalize("success")

@@ -10,6 +10,7 @@ from slp_lightning.data.module import MultiLabelDataModule, Splits
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.cells import Cells
 from slp_lightning.evaluation.decisions import confusion, micro_and_macro
+from slp_lightning.evaluation.intervals import HEADLINE
 from slp_lightning.evaluation.matrices import defined_mean
 from slp_lightning.evaluation.ranking import label_ranking
 from slp_lightning.evaluation.scores import Scores
@@ -20,7 +21,6 @@ from slp_lightning.runs.training import Trained
 
 log = logging.getLogger(__name__)
 
-HEADLINE = {"micro_f1": "micro-F1", "macro_f1": "macro-F1", "map": "mAP"}
 _LEAST_ROWS = 50
 
 
