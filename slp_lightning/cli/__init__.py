@@ -18,7 +18,7 @@ from slp_lightning.cli.terminal import show_log
 from slp_lightning.errors import InputError, did_you_mean
 from slp_lightning.overwrites import guarding
 
-# Each command's function takes the remaining arguments.
+# Each command's function takes the remaining arguments, and may return an exit status.
 _COMMANDS = {
     "inspect": ("inspect.run", "Show what a file holds, before training on it."),
     "fit": ("lightning_commands.fit", "Train a model, or resume a run."),
@@ -26,6 +26,7 @@ _COMMANDS = {
     "test": ("lightning_commands.test", "Evaluate a finished model on test rows."),
     "predict": ("predict.run", "Label new rows with a finished model."),
     "thresholds": ("thresholds.run", "Give a finished model other thresholds, without training."),
+    "diff": ("diff.run", "Compare two finished models on the same rows."),
     "export": ("export.run", "Write a finished model as a folder that works without torch."),
     "serve": ("serve.run", "Answer requests for labels over HTTP."),
     "compare": ("compare.run", "Run methods side by side, and write the table."),
@@ -50,7 +51,7 @@ def main(args: Sequence[str] | None = None) -> int:
             )
         module, function = _COMMANDS[command][0].split(".")
         with show_log(), interruptible(), own_classes_importable(), guarding():
-            getattr(import_module(f"{__name__}.{module}"), function)(rest)
+            return getattr(import_module(f"{__name__}.{module}"), function)(rest) or 0
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -67,7 +68,6 @@ def main(args: Sequence[str] | None = None) -> int:
             raise
         print("Error: another process of this run has ended, so this one stops too.", file=sys.stderr)
         return 1
-    return 0
 
 
 def _usage() -> str:

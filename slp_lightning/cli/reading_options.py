@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from slp_lightning.data.formats import ReadOptions, Rows, read_rows
 from slp_lightning.errors import InputError, did_you_mean
 
+_CUTOFF = "the least share or count of votes that is a yes"
 _HELP = {
     "text_columns": "the columns that hold the text, separated by commas; several are joined",
     "image_column": "the column that holds image paths",
@@ -40,7 +41,7 @@ class FileCommandParser(argparse.ArgumentParser):
         add = self.add_argument_group("reading (each is found from the file, unless given)").add_argument
         add("--kind", choices=["text", "image", "table"], help="the kind of input")
         add("--header", type=_boolean, metavar="true|false", help="whether columns have names")
-        add("--label_cutoff", type=float, metavar="X", help="the least share or count of votes that is a yes")
+        add("--label_cutoff", type=float, metavar="X", help=_CUTOFF)
         for name, text in _HELP.items():
             add(f"--{name}", type=_type_of(name), metavar="X", help=text)
 
@@ -77,13 +78,15 @@ def fit_options(settings: argparse.Namespace) -> list[str]:
     return options
 
 
-def add_input_options(group: Any) -> None:
-    """The options that bear on a file without labels, under the names that `fit` has for them."""
+def add_input_options(group: Any, labelled: bool = False) -> None:
+    """The options that bear on a file, by default one without labels, under the names that `fit` has."""
     group.add_argument(
         "--data.header", dest="header", type=_boolean, metavar="true|false", help="whether columns have names"
     )
+    if labelled:
+        group.add_argument("--data.label_cutoff", dest="label_cutoff", type=float, metavar="X", help=_CUTOFF)
     for name, text in _HELP.items():
-        if "label" not in name and name != "group_column":
+        if (labelled or "label" not in name) and name != "group_column":
             group.add_argument(f"--data.{name}", dest=name, type=_type_of(name), metavar="X", help=text)
 
 

@@ -35,6 +35,8 @@ OVERWRITES = [
     "predict --ckpt_path run/best.ckpt --data.predict test.csv --output run/labels.csv run/labels.csv",
     "thresholds --ckpt_path run/best.ckpt --thresholds Global --output run/best.ckpt run/best.ckpt",
     "thresholds --ckpt_path run/best.ckpt --thresholds Global --output run/last.ckpt run/last.ckpt",
+    "diff run run --data.test labels.csv --output labels.csv labels.csv",
+    "diff run run --data.test test.csv --output run/labels.csv run/labels.csv",
     "export --ckpt_path run/best.ckpt --output mine mine/model.json",
     "longtail labels.csv --output labels.csv labels.csv",
     "longtail labels.csv --label_aliases aliases.csv --output aliases.csv aliases.csv",
