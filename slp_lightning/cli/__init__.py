@@ -27,6 +27,7 @@ _COMMANDS = {
     "predict": ("predict.run", "Label new rows with a finished model."),
     "thresholds": ("thresholds.run", "Give a finished model other thresholds, without training."),
     "diff": ("diff.run", "Compare two finished models on the same rows."),
+    "audit": ("audit.run", "List the labels that are probably wrong, or the rows to label next."),
     "export": ("export.run", "Write a finished model as a folder that works without torch."),
     "serve": ("serve.run", "Answer requests for labels over HTTP."),
     "compare": ("compare.run", "Run methods side by side, and write the table."),

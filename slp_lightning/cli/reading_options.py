@@ -31,12 +31,22 @@ _HELP = {
 }
 
 
-class FileCommandParser(argparse.ArgumentParser):
-    """Takes a labelled file and the options for reading it. A mistake is an `InputError`."""
+class CommandParser(argparse.ArgumentParser):
+    """A command's options. A mistake is an `InputError`."""
+
+    def __init__(self, command: str, description: str, usage: str | None = None) -> None:
+        super().__init__(f"slp-lightning {command}", usage, description, allow_abbrev=False)
+        self._command = command
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message[0].upper()}{message[1:]}. `{self._command} --help` lists the options.")
+
+
+class FileCommandParser(CommandParser):
+    """Takes a labelled file and the options for reading it."""
 
     def __init__(self, command: str, description: str) -> None:
-        super().__init__(prog=f"slp-lightning {command}", description=description, allow_abbrev=False)
-        self._command = command
+        super().__init__(command, description)
         self.add_argument("path", help="a table, a VOC folder, or a COCO, ARFF, LIBSVM or .mat file")
         add = self.add_argument_group("reading (each is found from the file, unless given)").add_argument
         add("--kind", choices=["text", "image", "table"], help="the kind of input")
@@ -56,9 +66,6 @@ class FileCommandParser(argparse.ArgumentParser):
                 f"See `{self._command} --help`."
             )
         return settings
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. `{self._command} --help` lists the options.")
 
 
 def read_named_file(settings: argparse.Namespace) -> Rows:

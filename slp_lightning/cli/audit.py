@@ -1,0 +1,46 @@
+"""`audit`."""
+
+from pathlib import Path
+
+from slp_lightning.cli.reading_options import CommandParser, add_input_options
+from slp_lightning.data.formats import ReadOptions
+from slp_lightning.errors import InputError
+
+
+def run(args: list[str]) -> None:
+    given = vars(_parser().parse_args(args))
+    reading = {name: value for name in vars(ReadOptions()) if (value := given.get(name)) is not None}
+    if reading and given["source"] is None:
+        raise InputError(
+            f"--data.{next(iter(reading))} says how to read --data.predict, and has no effect without it. "
+            "The run's own rows are read as they were in training."
+        )
+    # Imported late, so that a mistyped option does not wait for torch.
+    from slp_lightning.cli.results import show_result
+    from slp_lightning.runs.audit import audit_labels
+    from slp_lightning.runs.next_rows import list_next_rows
+
+    run_dir, top, trusted = Path(given["run_dir"]).expanduser(), given["top"], given["trust_checkpoint"]
+    if (source := given["source"]) is None:
+        result = audit_labels(run_dir, Path(given["output"] or "suspects.csv").expanduser(), top, trusted)
+    else:
+        output = Path(given["output"] or "to_label.csv").expanduser()
+        result = list_next_rows(run_dir, source, output, top, ReadOptions(**reading), trusted)
+    show_result(result)
+
+
+def _parser() -> CommandParser:
+    parser = CommandParser(
+        "audit",
+        usage="%(prog)s --run_dir DIR [--data.predict FILE] [OPTIONS]",
+        description="List a run's training labels that are probably wrong or missing. With --data.predict, "
+        "list instead the rows of that file that are most worth labelling next.",
+    )
+    add = parser.add_argument
+    add("--run_dir", required=True, metavar="DIR", help="the folder of a finished fit")
+    add("--data.predict", dest="source", metavar="FILE", help="rows that have no labels yet")
+    add("--output", metavar="FILE", help="a .csv file (default: suspects.csv, or to_label.csv)")
+    add("--top", type=int, default=1000, metavar="N", help="the most lines to write (default: %(default)s)")
+    add("--trust_checkpoint", action="store_true", help="let it import classes from outside this package")
+    add_input_options(parser.add_argument_group("reading --data.predict (as in training, unless given)"))
+    return parser
