@@ -36,6 +36,7 @@ class Report:
         figures: By section: `scores`, `data`, `training`, `context`, `slp` and `dela`.
         pairs: The labels that depend most on their companions.
         telling_words: By label, for the labels that the page lists.
+        caution: Why the headline figures cannot be taken as they are, if they cannot.
     """
 
     name: str
@@ -52,6 +53,7 @@ class Report:
     rule: Rule | None = None
     telling_words: dict[str, list[str]] = field(default_factory=dict)
     audit: Audit | None = None
+    caution: str = ""
 
 
 def gather_report(
@@ -86,7 +88,9 @@ def gather_report(
     )
     if isinstance(head, DirectHead) or getattr(head, "replaces_loss", False):
         facts["Loss"] = "the head's own"
-    report = Report(name, facts, labels, split, metrics, record["notes"], figures)
+    report = Report(
+        name, facts, labels, split, metrics, record["notes"], figures, caution=record.get("caution", "")
+    )
     if split is not None:
         outcomes = Outcomes(split, model, scores_by_split[split], rows_by_split[split])
         figures["scores"] = [

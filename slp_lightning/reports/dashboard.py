@@ -53,6 +53,8 @@ class Dashboard:
         self.run.summary.update(metrics | best)
 
     def _log_report(self, report: Report) -> None:
+        # Also when empty, to replace that of a resumed run's earlier end.
+        self.run.summary["caution"] = report.caution
         panels = {"report/page": wandb.Html(render(report), inject=False, data_is_not_path=True)}
         if report.label_table:
             panels[f"{report.split}/labels"] = _table(report.label_table)

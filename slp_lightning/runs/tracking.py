@@ -28,10 +28,11 @@ _WANDB_SETTINGS = {"silent": True, "console": "off", "finish_timeout": 300, "fin
 _OWN_PROJECT = "slp_lightning"
 
 # Logged like the rest, but given no panel of their own, so that the default workspace stays readable.
+_HIDDEN_IN_GROUPS = [f"{group}/{end}" for group in GROUPS for end in ("jaccard", "micro_*", "covered_*")]
 _WITHOUT_PANEL = [
     f"{split}/{key}"
     for split in ("val", "test")
-    for key in ("at_half/*", *(f"{group}/{end}" for group in GROUPS for end in ("jaccard", "micro_*")))
+    for key in ("at_half/*", "low/*", "high/*", "expected_*", "covered_*", *_HIDDEN_IN_GROUPS)
 ]
 
 

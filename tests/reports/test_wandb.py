@@ -45,7 +45,9 @@ def test_the_run_holds_the_metrics_of_the_fit(logged):
     assert {key: run.summary.get(key) for key in metrics} == metrics == result.metrics
     assert run.summary["best/val/map"] == max(run.values("val/map"))
     assert run.summary["best/val/loss"] == min(run.values("val/loss"))
-    assert "val/at_half/*" in run.hidden
+    assert {"val/at_half/*", "test/low/*"} <= set(run.hidden)
+    assert run.summary["test/low/macro_f1"] < run.summary["test/macro_f1"] < run.summary["test/high/macro_f1"]
+    assert run.summary["test/covered_labels"] == 4 and "With 40 rows" in run.summary["caution"]
 
 
 def test_the_run_holds_the_tables_and_figures(logged):
