@@ -30,12 +30,12 @@ class NameEvidence(nn.Module):
     The matches are lexical, plus the similarity of the embeddings where the encoder has them. The weight of a
     kind of match is u + 2 v / sqrt(1 + the label's training rows), with u and v learned and shared by all
     labels. So frequent labels teach rare ones how far a name can be trusted, and names that say nothing get
-    no weight.
+    no weight. On images it needs `ImageTextEncoder`, and works as `ImageNameEvidence` describes.
 
     Args:
         descriptions: A YAML or JSON file that gives some or all of the labels a few words about them.
         similarity: Use the similarity of the embeddings, if the encoder has them.
-        lr: The learning rate of the shared weights.
+        lr: The learning rate of the shared weights on texts. On images they are fitted directly.
     """
 
     rarity: Tensor

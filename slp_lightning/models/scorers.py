@@ -13,6 +13,7 @@ from slp_lightning.inputs import Inputs, Kind
 from slp_lightning.models.encoders.base import Encoder, InputStore, TensorStore
 from slp_lightning.models.frozen import FeatureCache, encode
 from slp_lightning.models.heads.base import Head
+from slp_lightning.models.image_names import ImageNameEvidence, evidence_for
 from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.parts import describe, recreate
 from slp_lightning.models.sparse_rows import SparseRows
@@ -36,7 +37,7 @@ class Scorer(nn.Module, ABC):
 
 
 class Network(Scorer):
-    """An encoder and a head. With name evidence, a batch is the encoder's input and the names' matches."""
+    """An encoder and a head. With names matched in texts, a batch is the encoder's input and the matches."""
 
     def __init__(self, encoder: Encoder, head: Head, name_evidence: NameEvidence | None = None) -> None:
         super().__init__()
@@ -44,9 +45,14 @@ class Network(Scorer):
         self.encoder, self.head, self.name_evidence = encoder, head, name_evidence
         self._cache: FeatureCache | None = None
 
+    @property
+    def text_evidence(self) -> NameEvidence | None:
+        """The name evidence, if it reads the inputs themselves and not only the encoder's features."""
+        return self.name_evidence if self.kind == "text" else None
+
     def prepare(self, inputs: Inputs, cache: bool = False) -> InputStore:
         store = self._prepare_for_encoder(inputs, cache)
-        return _Stores([store, self.name_evidence.prepare(inputs)]) if self.name_evidence else store
+        return _Stores([store, self.text_evidence.prepare(inputs)]) if self.text_evidence else store
 
     def _prepare_for_encoder(self, inputs: Inputs, cache: bool) -> InputStore:
         if not self.encoder.frozen:
@@ -59,7 +65,7 @@ class Network(Scorer):
 
     def features(self, batch: Any) -> Tensor:
         """The head's input. A frozen encoder has done its work in `prepare`."""
-        inputs = batch[0] if self.name_evidence else batch
+        inputs = batch[0] if self.text_evidence else batch
         return self.for_head(inputs if self.encoder.frozen else self.encoder(inputs))
 
     def for_head(self, features: Any) -> Tensor:
@@ -74,6 +80,9 @@ class Network(Scorer):
         """The head's logits, plus what the labels' names say."""
         if not self.name_evidence:
             return logits
+        if isinstance(self.name_evidence, ImageNameEvidence):
+            # Its encoder is frozen, so the batch holds the tokens, which the head may have averaged.
+            return logits + self.name_evidence(batch)
         encoder: Any = self.encoder
         embeddings = encoder.embedding_in(features) if self.name_evidence.uses_embeddings else None
         return logits + self.name_evidence(batch[1], embeddings)
@@ -133,7 +142,7 @@ def rebuild(description: dict[str, Any], num_labels: int, trusted: bool) -> Scor
     head.build(encoder.out_features, num_labels)
     if "name_evidence" not in description:
         return Network(encoder, head)
-    name_evidence = NameEvidence()
+    name_evidence = evidence_for(encoder, NameEvidence())
     name_evidence.restore(description["name_evidence"])
     return Network(encoder, head, name_evidence)
 

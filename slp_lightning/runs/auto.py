@@ -15,6 +15,7 @@ from slp_lightning.data.module import MultiLabelDataModule, Splits
 from slp_lightning.errors import InputError
 from slp_lightning.inputs import Kind
 from slp_lightning.models.heads import SparseLinearHead
+from slp_lightning.runs.auto_names import should_read_names
 from slp_lightning.runs.factories import make_data, read_splits
 from slp_lightning.runs.layers import Config, Layer, layer, shipped_configs
 from slp_lightning.runs.messages import wants_help
@@ -31,7 +32,7 @@ _MOST_TABLE_LABELS = 10_000
 _TERMS = 80_000
 # Past this the network takes most of the time, and under the reranker half its epochs do as well.
 _CELLS_FOR_FEWER_EPOCHS = 2_000_000
-# The frozen patch features take 100 kB an image.
+# The frozen patch features take 100 kB an image, and SigLIP's cells 150 kB.
 _MOST_IMAGES_IN_MEMORY = 20_000
 _SCORES_IN_A_BATCH = 4_000_000
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
@@ -45,7 +46,9 @@ class Choice:
     reason: str
 
 
-def choose(kind: Kind, num_rows: int, num_labels: int, needs_network: bool = False) -> Choice:
+def choose(
+    kind: Kind, num_rows: int, num_labels: int, needs_network: bool = False, reads_names: bool = False
+) -> Choice:
     """The quick recipe for such data. For texts and tables it downloads nothing."""
 
     def chosen(recipe: str, why: str, settings: Config | None = None) -> Choice:
@@ -73,6 +76,11 @@ def choose(kind: Kind, num_rows: int, num_labels: int, needs_network: bool = Fal
         return chosen("auto/text.yaml", why, {"model.encoder.max_features": terms, **epochs})
     if kind == "table":
         return chosen("auto/table.yaml", "a small MLP, and a reranker that also looks at similar rows")
+    if reads_names:
+        why = "an image-text model can match the labels' names with the images, which helps rare labels most"
+        return chosen(
+            "image_names.yaml", why, {"model.encoder.grid": 2} if num_rows > _MOST_IMAGES_IN_MEMORY else {}
+        )
     if num_rows <= _MOST_IMAGES_IN_MEMORY:
         return chosen("auto/image.yaml", "a frozen encoder sees each image once, and needs few examples")
     if torch.cuda.is_available():
@@ -128,9 +136,10 @@ def set_up(config: Config, options: Sequence[str] = (), splits: Splits | None = 
         return Setup(config, options, splits=splits)
     needs_network = bool(config.get("model")) or any(option.startswith("--model") for option in options)
     rows = splits or read_splits(_data_of(config, options))
-    choice = choose(
-        rows.train.kind, len(rows.train) + len(rows.val or ()), len(rows.train.label_names), needs_network
-    )
+    train, num_rows = rows.train, len(rows.train) + len(rows.val or ())
+    can_fine_tune = num_rows > _MOST_IMAGES_IN_MEMORY and torch.cuda.is_available()
+    reads_names = should_read_names(train, config, options, can_fine_tune)
+    choice = choose(train.kind, num_rows, len(train.label_names), needs_network, reads_names)
     log.info(choice.reason)
     setup = Setup(config, options, choice, rows, started)
     if not splits and setup.parser.config.get("model.init_args.init_from"):

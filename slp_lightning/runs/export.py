@@ -66,7 +66,7 @@ def _networks_of_one_graph(model: FinishedModel) -> list[Network]:
     networks: Any = list(model.scorer.members) if isinstance(model.scorer, Ensemble) else [model.scorer]
     if not all(isinstance(one, Network) and not getattr(one.encoder, "embedder", None) for one in networks):
         return []
-    shares = [one.name_evidence.matcher.shares for one in networks if one.name_evidence]
+    shares = [one.text_evidence.matcher.shares for one in networks if one.text_evidence]
     settings = [(one.encoder.assets(), one.encoder.interface().preprocessing) for one in networks]
     return networks if all(one == group[0] for group in (shares, settings) for one in group) else []
 

@@ -38,8 +38,12 @@ class _Graph(nn.Module):
         batch = tensors[0] if len(named) == 1 else named
         members, made = [], {}
         for network in self.networks:
-            features = network.for_head(network.encoder(batch))
-            members.append(network.with_name_evidence(network.head(features), features, (batch, matches)))
+            encoded = network.encoder(batch)
+            features, prepared = (
+                network.for_head(encoded),
+                (batch, matches) if network.text_evidence else encoded,
+            )
+            members.append(network.with_name_evidence(network.head(features), features, prepared))
         made["logits"] = members[0] if len(members) == 1 else mean_probability(members)
         if "probs" in self.outputs:
             made["probs"] = (made["logits"] * self.slopes + self.offsets).sigmoid()
@@ -51,7 +55,7 @@ class _Graph(nn.Module):
 
 
 def matcher_of(networks: list[Network]) -> NameMatcher | None:
-    return next((network.name_evidence.matcher for network in networks if network.name_evidence), None)
+    return next((network.text_evidence.matcher for network in networks if network.text_evidence), None)
 
 
 def write_graph(

@@ -25,6 +25,7 @@ from slp_lightning.inputs import Kind
 from slp_lightning.losses import SLP, MultiLabelLoss
 from slp_lightning.models.encoders import Encoder
 from slp_lightning.models.heads import DirectHead, Head, LinearHead, SparseLinearHead
+from slp_lightning.models.image_names import ImageNameEvidence, evidence_for
 from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.scorers import Network
 from slp_lightning.tasks.described import DescribedTask, untuned_model
@@ -54,7 +55,7 @@ class MultiLabelTask(DescribedTask):
         decay_biases: Apply weight decay to biases and norms too.
         schedule: Warm-up and decay of the rates.
         init_from: An earlier run's `best.ckpt` to start from. Its labels need not be the same.
-        name_evidence: For texts: add how well a text matches each label's name to its logit.
+        name_evidence: Add how well a text or an image matches each label's name to its logit.
         average_epochs: Validate and keep a moving average of the weights over about this many epochs.
         lr_scheduler: One of torch's schedulers, in the place of `schedule`.
     """
@@ -109,8 +110,7 @@ class MultiLabelTask(DescribedTask):
                 f"{type(head).__name__} attends to tokens, but {type(encoder).__name__} gives one vector a "
                 "row. Use a transformer with --model.encoder.pooling none, or another --model.head."
             )
-        if name_evidence and self.kind != "text":
-            raise InputError("Label names can only be matched with texts. Pass --model.name_evidence null.")
+        name_evidence = name_evidence and evidence_for(encoder, name_evidence)
         if name_evidence and (head.replaces_loss or isinstance(head, DirectHead)):
             log.info("%s has an objective of its own, so label names are not used.", type(head).__name__)
         else:
@@ -230,6 +230,12 @@ class MultiLabelTask(DescribedTask):
     def on_train_start(self) -> None:
         if isinstance(self.scorer.head, DirectHead):
             self.fit_directly(self._training_data().splits.train.with_labels(self.label_names))
+        # Not in `build`: only now is the encoder on its device.
+        if isinstance(evidence := self.scorer.name_evidence, ImageNameEvidence):
+            train = self._training_data().splits.train.with_labels(self.label_names)
+            rows = with_presumed_negatives(train).take(evidence.rows_to_fit(len(train)))
+            tokens = self.scorer.prepare(rows.inputs, cache=True).take(np.arange(len(rows)))
+            evidence.fit(tokens, rows.targets, rows.unknown)
 
     def on_train_epoch_start(self) -> None:
         self.step_log = StepLog()
@@ -302,7 +308,7 @@ class MultiLabelTask(DescribedTask):
             groups = [{**group, "lr": self.encoder_lr} for group in groups]
         for part in (self.scorer.head, self.loss):
             groups += parameter_groups(part, self.decay_biases)
-        if evidence := self.scorer.name_evidence:
+        if evidence := self.scorer.text_evidence:
             groups.append({"params": [evidence.weight], "lr": evidence.lr, "lr_factor": 1, "weight_decay": 0})
         optimizer = self.make_optimizer(groups)
         for group in optimizer.param_groups:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from slp_lightning.errors import InputError
 from slp_lightning.models.encoders import Encoder
+from slp_lightning.models.image_names import evidence_for
 from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.parts import describe
 from slp_lightning.models.scorers import Network
@@ -36,7 +37,7 @@ def restored_network(own: Network, description: dict[str, Any], num_labels: int)
         own.encoder.requires_grad_(False).eval()
     evidence = None
     if "name_evidence" in description:
-        evidence = own.name_evidence or NameEvidence()
+        evidence = own.name_evidence or evidence_for(own.encoder, NameEvidence())
         evidence.restore(description["name_evidence"])
     # A new one, so that nothing which was prepared for the old is taken for it.
     return Network(own.encoder, own.head, evidence)

@@ -12,12 +12,21 @@ from tempfile import TemporaryDirectory
 import torch
 
 from slp_lightning.checkpoints import FORMAT_VERSION
+from tests.recipes.image_text_model import write_image_text_model
 from tests.reranking.topics import write_topics
-from tests.runs.support import QUIET, run, write_config, write_csv, write_recipe, write_texts
+from tests.runs.support import QUIET, run, write_config, write_csv, write_images, write_recipe, write_texts
 
 KEPT = ("best.ckpt", "last.ckpt", "best_epoch.ckpt", "test_scores.npz", "metrics.json", "run.json")
 # The kinds of model that are new in today's format.
-KINDS = ("reranked_text", "reranked_table", "reranker_alone", "lora", "new_labels", "reranked_new_labels")
+KINDS = (
+    "reranked_text",
+    "reranked_table",
+    "reranker_alone",
+    "lora",
+    "new_labels",
+    "reranked_new_labels",
+    "image_names",
+)
 
 
 def write_inputs(kind):
@@ -31,6 +40,14 @@ def write_inputs(kind):
         write_csv("extra.csv", ["text", "tags"], [["a parcel today", "post"], ["the parcel", "post"]])
         added = {"data.labels": "labels.yaml", "data.extra": "extra.csv"}
         return write_config(Path("with_labels.yaml"), {"extends": [str(recipe)], **added})
+    if kind == "image_names":
+        data = {"train": write_images(Path("train.csv")), "test": write_images(Path("test.csv"), 19, 2)}
+        settings = {
+            "data": {split: str(path) for split, path in data.items()},
+            "model.encoder": {"name": str(write_image_text_model(Path("siglip"))), "grid": 2},
+            "trainer.max_epochs": 2,
+        }
+        return write_config(Path("recipe.yaml"), {"extends": [f"configs/{kind}.yaml"], **QUIET, **settings})
     if kind == "reranked_table":
         return write_recipe(Path(), "table", rerank=True, threshold_folds=2, model__optimizer__lr=1e-4)
     if kind.startswith("rerank"):

@@ -8,19 +8,18 @@ import pytest
 
 from slp_lightning import Predictor
 from slp_lightning.reranking.scorer import Reranked
-from tests.compatibility.record import write_inputs
+from tests.compatibility.record import KINDS, write_inputs
 from tests.runs.support import logits_of, run
 
 STORED = Path(__file__).parent / "format_2"
 
 
-@pytest.mark.parametrize(
-    "kind", ["reranked_text", "reranked_table", "reranker_alone", "lora", "new_labels", "reranked_new_labels"]
-)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_model_gives_its_scores(kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_inputs(kind)
-    shutil.rmtree("bert", ignore_errors=True)
+    for pretrained in ("bert", "siglip"):
+        shutil.rmtree(pretrained, ignore_errors=True)
     run("test", "--ckpt_path", STORED / kind / "best.ckpt", "--data.test", "test.csv", "--run_dir", "out")
     np.testing.assert_allclose(logits_of(Path("out")), logits_of(STORED / kind), atol=1e-3)
     scorer = Predictor.load(STORED / kind / "best.ckpt").model.scorer

@@ -12,6 +12,7 @@ from slp_lightning import Predictor
 from slp_lightning.reranking.scorer import Reranked
 from slp_lightning.runs import reranking
 from slp_lightning.runs.layers import layer, shipped_configs
+from tests.recipes.image_text_model import write_image_text_model
 from tests.runs.support import (
     logits_of,
     metrics_of,
@@ -53,6 +54,7 @@ def test_a_recipe_fits_resumes_tests_and_predicts(recipe, monkeypatch):
     # A folder with a hub model's name is taken in its place, so nothing is downloaded.
     sentence_encoder = write_transformer(Path("sentence-transformers/all-MiniLM-L6-v2")).as_posix()
     write_vision_transformer(Path("facebook/dinov2-small"))
+    write_image_text_model(Path("google/siglip-base-patch16-224"))
     config, small = layer([f"configs/{recipe}.yaml"]), {"trainer.max_epochs": 1, "report.enabled": False}
     data_class = config.get("data", {}).get("class_path")
     write_rows = write_images if data_class == "Digits" else WRITERS.get(data_class, write_texts)
@@ -62,7 +64,7 @@ def test_a_recipe_fits_resumes_tests_and_predicts(recipe, monkeypatch):
         small["trainer.limit_train_batches"] = 2
     else:
         small["data.train"] = str(write_rows(Path("train.csv"), 50))
-    if write_rows is write_images:
+    if write_rows is write_images and recipe != "image_names":
         small["model.encoder.size"] = 16
     if recipe == "auto/many_labels":
         small["rerank"] = {"sentence_encoder": sentence_encoder}

@@ -2,6 +2,7 @@
 
 from slp_lightning.models.encoders.base import Encoder, ImageEncoder, TableEncoder, TextEncoder
 from slp_lightning.models.encoders.features import FeatureEncoder
+from slp_lightning.models.encoders.image_text import ImageTextEncoder
 from slp_lightning.models.encoders.resnet import ResNet50Encoder
 from slp_lightning.models.encoders.small_cnn import SmallCNN
 from slp_lightning.models.encoders.tfidf import TfidfEncoder
@@ -13,6 +14,7 @@ __all__ = [
     "Encoder",
     "FeatureEncoder",
     "ImageEncoder",
+    "ImageTextEncoder",
     "ResNet50Encoder",
     "SmallCNN",
     "TableEncoder",

@@ -1,7 +1,7 @@
 """From image files to normalised tensors: what all image encoders share."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -29,6 +29,12 @@ class Preprocessing:
                 f"The image encoder got size={self.size}, mean={self.mean} and std={self.std}. It needs a "
                 "size above 0, three means and three standard deviations above 0."
             )
+
+    @classmethod
+    def published(cls, size: int, settings: dict[str, Any]) -> Self:
+        """From a hub model's preprocessor_config.json."""
+        mean, std = (settings.get(key, [0.5] * 3) for key in ("image_mean", "image_std"))
+        return cls(size, mean, std, Image.Resampling(settings.get("resample", 2)).name.lower())
 
 
 class PixelEncoder(ImageEncoder):

@@ -5,7 +5,6 @@ import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from slp_lightning.errors import InputError
@@ -60,13 +59,7 @@ class VisionTransformerEncoder(Adaptable, PixelEncoder):
             published = ImageProcessingMixin.get_image_processor_dict(self.name)[0]
         if not hasattr(getattr(model, "embeddings", None), "cls_token"):
             raise InputError(f"{self.name} is not a vision transformer with a class token. Try TimmEncoder.")
-        preprocessing = Preprocessing(
-            size=self.size,
-            mean=published.get("image_mean", [0.5] * 3),
-            std=published.get("image_std", [0.5] * 3),
-            interpolation=Image.Resampling(published.get("resample", 2)).name.lower(),
-        )
-        self._adopt(model, preprocessing)
+        self._adopt(model, Preprocessing.published(self.size, published))
         self.restore_adapters({})
 
     def assets(self) -> dict[str, Any]:
@@ -113,10 +106,12 @@ def _coarser(patches: Tensor, side: int, grid: int) -> Tensor:
     """`adaptive_avg_pool2d` as a product, since Apple's GPUs pool only to a size that divides the input."""
     if side <= grid:
         return patches
-    cells, places = (
-        torch.arange(grid, device=patches.device)[:, None],
-        torch.arange(side, device=patches.device),
-    )
-    windows = (((places + 1) * grid > cells * side) & (places * grid < (cells + 1) * side)).to(patches.dtype)
-    weights = (windows[:, None, :, None] * windows[None, :, None, :]).reshape(grid * grid, side * side)
+    weights = grid_cells(side, grid, patches.device).to(patches.dtype)
     return weights / weights.sum(1, keepdim=True) @ patches
+
+
+def grid_cells(side: int, grid: int, device: torch.device) -> Tensor:
+    """Cells x patches: whether each cell of a grid overlaps each patch of a square."""
+    cells, places = torch.arange(grid, device=device)[:, None], torch.arange(side, device=device)
+    windows = ((places + 1) * grid > cells * side) & (places * grid < (cells + 1) * side)
+    return (windows[:, None, :, None] & windows[None, :, None, :]).reshape(grid * grid, side * side)
