@@ -13,7 +13,7 @@ from slp_lightning.evaluation.top_logits import keep_top
 from slp_lightning.reranking import matrices
 from slp_lightning.reranking.learning import cross_fit
 from slp_lightning.reranking.matrices import dense, largest_per_row, largest_products, products, unit_rows
-from slp_lightning.reranking.sources import Centroids, Cooccurrence, Linear, Names, Neighbours, Training
+from slp_lightning.reranking.sources import Centroids, Cooccurrence, Cues, Linear, Names, Neighbours, Training
 from slp_lightning.reranking.stored import pack, unpack
 from slp_lightning.reranking.terms import Terms
 from slp_lightning.reranking.views import Views
@@ -119,6 +119,17 @@ def test_a_name_matches_inside_an_inflected_compound_and_keeps_its_record():
     assert by_grams[0, 0] > 0.6 and by_grams[0, 1] == 0 and not by_words.any()
     # Three texts match the first name, and two of those have the label.
     np.testing.assert_allclose(source.precision, [2.1 / 5, 0.1 / 2])
+
+
+def test_one_rare_word_gives_its_label_away_in_a_long_text():
+    texts = ["sumac soup", "sumac rice", "plain soup", "plain rice", "plain tea"]
+    terms, source = Terms.fit(texts, ["a", "b"]), Cues()
+    targets = sparse.csr_array(np.array([[1, 0], [1, 0], [0, 0], [0, 0], [0, 1]], dtype=np.float32))
+    source.fit(Training(Views.of_texts(texts, terms), targets, None, False), np.arange(5))
+    evidence = source.look(Views.of_texts(["sumac", "sumac with plain words, and many more"], terms), None)
+    # With one row added to each count, sumac is 2 of 3 for the first label, and plain 1 of 4 for the other.
+    np.testing.assert_allclose(dense(evidence.shares[0]), [[2 / 3, 0], [2 / 3, 1 / 4]], atol=1e-6)
+    np.testing.assert_allclose(dense(evidence.leads[0].scores)[1], [2 / 3, (1 / 4 * 1 / 2) ** 0.5], atol=1e-6)
 
 
 def test_the_reranker_recovers_known_probabilities_although_it_skips_most_negatives():
