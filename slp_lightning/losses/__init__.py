@@ -3,6 +3,7 @@
 from slp_lightning.losses.asl import ASL
 from slp_lightning.losses.bce import BCE
 from slp_lightning.losses.class_balanced import ClassBalanced
+from slp_lightning.losses.context_shift import ContextShift
 from slp_lightning.losses.focal import Focal
 from slp_lightning.losses.inverse_frequency import InverseFrequency
 from slp_lightning.losses.labels import TrainingLabels
@@ -29,6 +30,7 @@ __all__ = [
     "ZLPR",
     "BaseLoss",
     "ClassBalanced",
+    "ContextShift",
     "Focal",
     "InverseFrequency",
     "LossPart",

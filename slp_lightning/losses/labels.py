@@ -1,6 +1,6 @@
 """The training set's labels, as the parts of a loss see them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,8 +9,11 @@ from scipy import sparse
 from torch import Tensor
 
 from slp_lightning.errors import InputError
+from slp_lightning.progress import progress
 
 LabelMatrix: TypeAlias = Tensor | np.ndarray | sparse.sparray | sparse.spmatrix | Sequence[Sequence[float]]
+
+_BLOCK_ENTRIES = 2**20
 
 
 class TrainingLabels:
@@ -54,6 +57,13 @@ class TrainingLabels:
     def priors(self) -> np.ndarray:
         """The share of rows that have each label, from the clamped counts: never 0 or 1."""
         return self.clamped_counts / np.maximum(self.label_counts + self.negative_counts, 2)
+
+    def blocks(self, what: str) -> Iterator[tuple[Tensor, Tensor]]:
+        """The targets, and where they are known, as boolean tensors of a few rows at a time."""
+        height = max(_BLOCK_ENTRIES // self.num_labels, 1)
+        for start in progress(range(0, self.positives.shape[0], height), what):
+            targets, unknown = (part[start : start + height] for part in (self.positives, self.unknown))
+            yield torch.from_numpy(targets.toarray()), torch.from_numpy(~unknown.toarray())
 
 
 def _sparse(matrix: LabelMatrix, name: str) -> sparse.csr_array:

@@ -14,6 +14,7 @@ class LDAM(Perturbation):
         max_margin: The margin of the rarest label.
     """
 
+    is_entrywise = True
     margins: Tensor
 
     def __init__(self, max_margin: float = 0.5) -> None:

@@ -17,6 +17,7 @@ class ClassLevelPerturbation(Perturbation):
         delta_eps: The part that grows towards the most frequent and the rarest label.
     """
 
+    is_entrywise = True
     bounds: Tensor
 
     def __init__(self, head_share: float = 1 / 3, eps: float = 0.1, delta_eps: float = 1.0) -> None:

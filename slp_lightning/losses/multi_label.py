@@ -11,6 +11,7 @@ from slp_lightning.losses.bce import BCE
 from slp_lightning.losses.checks import check_choice, checked_batch, number
 from slp_lightning.losses.labels import LabelMatrix, TrainingLabels
 from slp_lightning.losses.parts import BaseLoss, LossPart, Perturbation, RankingLoss, Weighting
+from slp_lightning.losses.start import resting_logits
 
 Reduction = Literal["mean", "sum_labels", "sum"]
 
@@ -64,6 +65,18 @@ class MultiLabelLoss(nn.Module):
                 part.setup(labels)
         self.num_labels = labels.num_labels
 
+    def starting_logits(self, train_targets: LabelMatrix, unknown: LabelMatrix | None = None) -> Tensor:
+        """Where each label's bias should start: the logit, alike on all rows, that gets no gradient.
+
+        For BCE that is the label's log-odds, which the ranking losses get too. Focal loss and NTR rest
+        several times nearer to 0. Call it right after `setup`, with the same arguments.
+        """
+        labels = TrainingLabels(train_targets, unknown)
+        self._require_setup(self.perturbation)
+        base = BCE() if isinstance(self.base, RankingLoss) else self.base
+        losses = self.perturbation.at_start(base, self.weighting, labels) if self.perturbation else base
+        return resting_logits(losses, self.weighting, labels, like=self.base._placement)
+
     def forward(self, logits: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
         """The batch's loss: a float32 scalar, or float64 if the logits are.
 
@@ -73,10 +86,7 @@ class MultiLabelLoss(nn.Module):
             mask: B x C, true where the target is known. Other entries add no loss and get no gradient.
         """
         perturbation = self.perturbation if self.training else None
-        if self.num_labels is None:
-            for part in (self.base, self.weighting, perturbation):
-                if part is not None and part.needs_setup:
-                    raise part.not_set_up()
+        self._require_setup(perturbation)
         logits, targets, mask = checked_batch(logits, targets, mask, self.num_labels)
 
         with _without_autocast(logits.device.type):
@@ -90,6 +100,12 @@ class MultiLabelLoss(nn.Module):
             if self.weighting is not None:
                 losses = losses * self.weighting(targets)
             return self._reduce(losses, mask)
+
+    def _require_setup(self, perturbation: Perturbation | None) -> None:
+        if self.num_labels is None:
+            for part in (self.base, self.weighting, perturbation):
+                if part is not None and part.needs_setup:
+                    raise part.not_set_up()
 
     def _reduce(self, losses: Tensor, mask: Tensor | None) -> Tensor:
         if mask is not None:

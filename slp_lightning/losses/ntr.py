@@ -18,6 +18,7 @@ class NTR(Perturbation):
         neg_scale: How sharply a negative's gradient falls off below 0.
     """
 
+    is_entrywise = True
     shifts: Tensor
 
     def __init__(self, kappa: float = 0.05, neg_scale: float = 2.0) -> None:

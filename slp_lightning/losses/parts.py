@@ -5,7 +5,8 @@ Parts get logits and 0/1 targets of one shape and one type, float32 or better, a
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Self
+from functools import partial
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -13,6 +14,9 @@ from torch import Tensor, nn
 
 from slp_lightning.errors import InputError
 from slp_lightning.losses.labels import TrainingLabels
+
+EntryLosses: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+"""From logits and targets to a loss for each entry."""
 
 
 class LossPart(nn.Module, ABC):
@@ -91,6 +95,16 @@ class Weighting(LossPart):
 class Perturbation(LossPart):
     """A change to the logits that the base loss sees, in training only."""
 
+    is_entrywise: ClassVar[bool] = False
+    """Whether an entry's change depends on nothing but its own label, logit and target."""
+
     @abstractmethod
     def forward(self, base: BaseLoss, logits: Tensor, targets: Tensor) -> Tensor:
         """The B x C losses that `base` gives on the perturbed logits."""
+
+    def at_start(self, base: BaseLoss, weighting: Weighting | None, labels: TrainingLabels) -> EntryLosses:
+        """The losses of a typical positive (the first row) and negative (the second) before any training.
+
+        Unless it `is_entrywise`, the perturbation is taken to average out.
+        """
+        return partial(self, base) if self.is_entrywise else base

@@ -33,6 +33,7 @@ from slp_lightning.tasks.labelwise import LabelwiseAdamW
 from slp_lightning.tasks.optimization import Schedule, parameter_groups, prefer_fused, scheduler_config
 from slp_lightning.tasks.restoring import frozen_state
 from slp_lightning.tasks.scoring import foreign_loader, own_loaders
+from slp_lightning.tasks.start import start_for_loss
 from slp_lightning.tasks.step_log import StepLog
 from slp_lightning.tasks.warm_start import start_from
 from slp_lightning.tensors import to_device
@@ -195,6 +196,7 @@ class MultiLabelTask(DescribedTask):
             evidence.setup(encoder, train.inputs, label_names, train.label_counts, train.meanings)  # type: ignore[arg-type]
         self.model = None
         self._learn_from(data)
+        start_for_loss(head, self.loss, self._train_labels)  # type: ignore[arg-type]
 
     def _learn_from(self, data: MultiLabelDataModule) -> None:
         """Take these training rows. A task that has a model keeps its labels, and matches them by name."""

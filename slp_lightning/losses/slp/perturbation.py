@@ -12,12 +12,13 @@ from torch.nn.functional import leaky_relu_
 from slp_lightning.errors import InputError
 from slp_lightning.losses.checks import check_choice, checked_batch, number
 from slp_lightning.losses.labels import TrainingLabels
-from slp_lightning.losses.parts import BaseLoss, Perturbation
+from slp_lightning.losses.parts import BaseLoss, EntryLosses, Perturbation, Weighting
 from slp_lightning.losses.slp import solver as solvers
 from slp_lightning.losses.slp.cells import POSITIVES, Cells, as_matrix
 from slp_lightning.losses.slp.coefficients import Characteristic, Coefficients, mixes
 from slp_lightning.losses.slp.pairs import Pairs, on_host, should_pad
 from slp_lightning.losses.slp.solver import Solver
+from slp_lightning.losses.slp.start import even_shifts, negatives_by_hardness
 from slp_lightning.losses.slp.statistics import BatchCells
 
 
@@ -157,6 +158,24 @@ class SLP(Perturbation):
         shifted = logits.index_select(0, rows) + pair_shifts
         losses = base(shifted, targets.to(shifted.dtype)) * pairs.shares
         return losses.new_zeros(logits.shape).index_add_(0, rows, losses)
+
+    def at_start(self, base: BaseLoss, weighting: Weighting | None, labels: TrainingLabels) -> EntryLosses:
+        fixed, eta = self._set_up().fixed, self.eta
+
+        def hardness_of(lines: Tensor | slice) -> Tensor:
+            return self._hardness(fixed[lines], eta).where(fixed[lines] >= 0, 0)
+
+        negatives, shares = negatives_by_hardness(hardness_of, weighting, labels, fixed)
+        hardness = torch.cat([hardness_of(slice(POSITIVES, None)), negatives])
+
+        def losses(logits: Tensor, targets: Tensor) -> Tensor:
+            sides = [0] + [1] * len(negatives)
+            logits, targets, signs = logits[sides], targets[sides], 1 - 2 * targets[sides]
+            shifts = hardness if self.solver == "bound" else even_shifts(signs * logits.detach(), hardness)
+            values = base(logits + signs * shifts, targets)
+            return torch.stack([values[0], (values[1:] * shares).sum(0)])
+
+        return losses
 
     def summary(self) -> dict[str, Tensor]:
         """Scalars about the live cells that had rows in the last batch, for logging; empty before the first.

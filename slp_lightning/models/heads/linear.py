@@ -19,7 +19,7 @@ class LinearHead(Head):
     Args:
         dropout: The share of the features to drop in training.
         prior_bias: Start each bias at its label's log-odds in the training rows, which spares the first
-            epochs from learning that most labels are rare.
+            epochs from learning that most labels are rare. A task moves it to where its loss rests.
     """
 
     label_axes: ClassVar[dict[str, int]] = {"output.weight": 0, "output.bias": 0}
