@@ -39,6 +39,30 @@ def find_companions(train_targets: sparse.csr_array) -> np.ndarray:
     return companions
 
 
+def split_by_companion(cells: Cells, companions: np.ndarray) -> tuple[sparse.csr_array, ...]:
+    """N x C each: the rows with only a label's companion, with only the label, and with both."""
+    paired = np.flatnonzero(companions != NO_COMPANION)
+    entries = (np.ones(len(paired), dtype=bool), (companions[paired], paired))
+    of_companion = sparse.csr_array(entries, shape=(cells.num_labels, cells.num_labels))
+    unknown = cells.mask.unknown + cells.mask.unknown @ of_companion
+    has_companion = cells.truth @ of_companion > unknown
+    has_label = sparse.csr_array(cells.truth * (companions != NO_COMPANION)) > unknown
+    return has_companion > has_label, has_label > has_companion, has_label * has_companion
+
+
+def errors_by_cell(cells: Cells, labels: np.ndarray, thresholds: np.ndarray | None) -> np.ndarray:
+    """The share of wrong decisions in each of SLP's cells among these labels; NaN in a cell with no rows.
+
+    Entry (c, j) is how often c is given to the rows that have j and lack c, and (c, c) how often c is
+    missed.
+    """
+    truth, predicted = (part[:, labels].toarray() for part in (cells.truth, cells.predicted(thresholds)))
+    negatives = ~truth & ~cells.mask.unknown[:, labels].toarray()
+    members = truth.astype(np.float32)
+    wrong = (negatives & predicted).T @ members + np.diag((truth & ~predicted).sum(axis=0))
+    return ratio_or_nan(wrong, negatives.T @ members + np.diag(truth.sum(axis=0)))
+
+
 @dataclass(frozen=True)
 class ContextErrors:
     """One value for each label. A share or an AUC is NaN where it has no rows.
@@ -66,14 +90,8 @@ class ContextErrors:
     @classmethod
     def of(cls, cells: Cells, companions: np.ndarray, thresholds: np.ndarray | None) -> "ContextErrors":
         """Rows on which the label or its companion is unknown take no part."""
-        paired = np.flatnonzero(companions != NO_COMPANION)
-        entries = (np.ones(len(paired), dtype=bool), (companions[paired], paired))
-        of_companion = sparse.csr_array(entries, shape=(cells.num_labels, cells.num_labels))
-        unknown = cells.mask.unknown + cells.mask.unknown @ of_companion
-        has_companion = cells.truth @ of_companion > unknown
-        has_label = sparse.csr_array(cells.truth * (companions != NO_COMPANION)) > unknown
-        beside, alone = has_companion > has_label, has_label > has_companion
-        together, predicted = has_label * has_companion, cells.predicted(thresholds)
+        beside, alone, together = split_by_companion(cells, companions)
+        predicted = cells.predicted(thresholds)
 
         def share_predicted(entries: sparse.csr_array) -> np.ndarray:
             return ratio_or_nan((entries * predicted).sum(axis=0), entries.sum(axis=0))

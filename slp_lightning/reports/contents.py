@@ -11,7 +11,7 @@ from slp_lightning.explaining.telling import telling_words
 from slp_lightning.finished import FinishedModel
 from slp_lightning.models.heads import DELA, DirectHead
 from slp_lightning.reports import label_figures, training_figures
-from slp_lightning.reports.context import context_chart, worst_pairs
+from slp_lightning.reports.context import context_chart, error_map, leaning, worst_pairs
 from slp_lightning.reports.figures import Figure, Labels, Table
 from slp_lightning.reports.findings import Finding, findings
 from slp_lightning.reports.mistakes import Mistake, confident_mistakes
@@ -99,10 +99,16 @@ def gather_report(
             label_figures.precision_and_recall(outcomes),
             label_figures.calibration(outcomes),
         ]
-        if chart := context_chart(outcomes):
-            figures["context"], report.pairs = [chart], worst_pairs(outcomes)
         own_metrics = {key.removeprefix(f"{split}/"): value for key, value in metrics.items()}
         report.findings = findings(outcomes, own_metrics, history, kept_epoch)
+        if chart := context_chart(outcomes):
+            figures["context"], report.pairs = [chart], worst_pairs(outcomes)
+            report.findings += leaning(outcomes, report.pairs)
+        if "slp" in figures:
+            # Beside the cof matrix, which is SLP's guess at where the errors will be.
+            figures["slp"].insert(1, error_map(outcomes))
+        elif chart:
+            figures["context"].append(error_map(outcomes))
         report.label_table = outcomes.table
         report.mistakes = confident_mistakes(outcomes, num_mistakes)
         report.rule, listed = rule_of(model), labels.by_frequency[:MAX_TABLE_ROWS]

@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from slp_lightning.reports.figures import Axis, Chart, Table
-from slp_lightning.reports.findings import MIN_SUPPORT
+from slp_lightning.evaluation.context import errors_by_cell
+from slp_lightning.evaluation.matrices import defined_mean
+from slp_lightning.models.heads import DirectHead
+from slp_lightning.reports.figures import Axis, Chart, HeatMap, Table
+from slp_lightning.reports.findings import MIN_SUPPORT, Finding
 from slp_lightning.reports.outcomes import Outcomes
 
 _PAIRS = 8
 _MIN_SWAY = 0.2
+_LOW_AUC = 0.8
 
 
 def context_chart(outcomes: Outcomes) -> Chart | None:
@@ -30,6 +34,39 @@ def context_chart(outcomes: Outcomes) -> Chart | None:
         marks="points",
         diagonal=True,
     )
+
+
+def error_map(outcomes: Outcomes) -> HeatMap:
+    """The errors in the cells of SLP's cof matrix."""
+    return outcomes.labels.heat_map(
+        f"{outcomes.split}/errors_by_subclass",
+        "Where the errors are",
+        f"The share of the top label's {outcomes.split} rows that lack the left label, but are given it. On "
+        "the diagonal, the share of a label's own rows in which it is missed.",
+        errors_by_cell(outcomes.cells, outcomes.labels.mapped, outcomes.model.thresholds),
+    )
+
+
+def leaning(outcomes: Outcomes, pairs: Table) -> list[Finding]:
+    """What to do, if the errors beside a companion are large. `pairs` are the `worst_pairs`."""
+    auc = float(defined_mean(outcomes.context.auc[_judged(outcomes)]))
+    if not (pairs[1] and auc < _LOW_AUC):
+        return []
+    advice = "More training rows that have one of the two without the other help most."
+    head = getattr(outcomes.model.scorer, "head", None)
+    has_own_loss = isinstance(head, DirectHead) or getattr(head, "replaces_loss", False)
+    if (model := outcomes.model.config.get("model")) and not has_own_loss:
+        perturbation = (model.get("loss") or {}).get("perturbation") or {}
+        advice += (
+            " A higher --model.loss.perturbation.tau lowers these errors further, at some cost in mAP."
+            if perturbation.get("class_path", "").endswith("ContextShift")
+            else " ContextShift lowers them a little: add --config configs/methods/context_shift.yaml."
+        )
+    return [
+        Finding(
+            "Some labels lean on a companion.", f"{pairs[1][0][2]} {advice}", [row[0] for row in pairs[1]]
+        )
+    ]
 
 
 def worst_pairs(outcomes: Outcomes) -> Table:

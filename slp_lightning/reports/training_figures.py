@@ -12,17 +12,17 @@ from slp_lightning.reports.figures import GROUPS, MAX_MAP_LABELS, Axis, Chart, F
 
 _EPOCH = Axis("epoch", "count")
 
-# By key: the title and the caption. The signed bounds come first, as they are what the others lead to.
+# By key: the title and the caption. The cof matrix comes first, and the report puts the errors beside it.
 _SLP_MAPS = {
-    "bounds": (
-        "How far scores may be shifted",
-        "The signed bounds. Up makes a label's negatives harder and down makes them easier; on the diagonal, "
-        "which holds its positives, it is the other way round.",
-    ),
     "cof": (
         "How much attention each cell needs",
         "The coefficients (cof): a weighted sum of the three ingredients below. Cells above {eta:.2f} "
         "(eta) are made harder, and the others easier.",
+    ),
+    "bounds": (
+        "How far scores may be shifted",
+        "The signed bounds. Up makes a label's negatives harder and down makes them easier; on the diagonal, "
+        "which holds its positives, it is the other way round.",
     ),
     "scaled_proportion": ("Ingredient 1: rarity", "High where a cell has few rows (SLP's proportion)."),
     "scaled_variance": (

@@ -12,7 +12,7 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 from slp_lightning.callbacks.history import History, followed_cells
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.inputs import FeatureTable
-from slp_lightning.reports.context import context_chart, worst_pairs
+from slp_lightning.reports.context import context_chart, error_map, leaning, worst_pairs
 from slp_lightning.reports.figures import Labels
 from slp_lightning.reports.findings import findings
 from slp_lightning.reports.label_figures import calibration, cooccurrence
@@ -152,3 +152,27 @@ def test_the_worst_pairs_are_put_into_words():
         "“saddle” is given to 40% of the 10 “horse” rows that lack it, and found in 10% of its 10 rows "
         "without “horse”, against 100% of those with it."
     ]
+    assert error_map(outcomes).values.tolist() == [[0, 0], [pytest.approx(0.4), 0.45]]
+
+
+@pytest.mark.parametrize(
+    ("sway", "model", "advice"),
+    [
+        (0, {"loss": None}, None),
+        (2, {"loss": None}, "configs/methods/context_shift.yaml"),
+        (
+            2,
+            {"loss": {"perturbation": {"class_path": "ContextShift"}}},
+            "A higher --model.loss.perturbation.tau",
+        ),
+        (2, None, "without the other help most."),
+    ],
+)
+def test_large_context_errors_come_with_advice(sway, model, advice):
+    targets = np.repeat([[1, 1], [1, 0], [0, 1], [0, 0]], 10, axis=0)
+    outcomes = outcomes_of(2.0 * targets - 1 + sway * targets[:, ::-1], targets)
+    changed = replace(outcomes.model, companions=np.array([1, 0]), config={"model": model})
+    outcomes = replace(outcomes, model=changed)
+    found = leaning(outcomes, worst_pairs(outcomes))
+    assert [advice in finding.detail for finding in found] == ([True] if advice else [])
+    assert all(("ContextShift" in one.detail or "tau" in one.detail) == bool(model) for one in found)
