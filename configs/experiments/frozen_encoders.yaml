@@ -5,10 +5,12 @@ datasets:
   SemEval: configs/cpu/semeval_frozen.yaml
   VOC sample:
     config: configs/cpu/voc_frozen.yaml
-    # The rate with plain BCE's best validation mAP on the sample.
-    set: {data.allow_partial: true, model.optimizer.lr: 0.03, trainer.max_epochs: 10}
+    set: {data.allow_partial: true, trainer.max_epochs: 10}
+# Equal terms: every method tries the same three rates, and takes the same number of steps.
+grid: {model.optimizer.lr: [0.003, 0.01, 0.03]}
+set: {data.epoch_like: Shuffled}
 seeds: 5
-metrics: [map, tail/map, micro_f1, macro_f1, tail/macro_f1, at_half/macro_f1]
+metrics: [map, tail/map, micro_f1, macro_f1, tail/macro_f1, at_half/macro_f1, out_of_context_auc]
 methods:
   BCE: erm
   Focal: focal
@@ -18,6 +20,7 @@ methods:
   R-BCE-Focal+SLP(M): r_bce_focal_slp_m
   R-BCE-Focal+SLP(V): r_bce_focal_slp_v
   R-BCE-Focal+SLP(M), log: r_bce_focal_slp_log
+  BCE+ContextShift: context_shift
   RW: {config: rw, seeds: 1}
   RS: {config: rs, seeds: 1}
   RS-Focal: {config: rs_focal, seeds: 1}

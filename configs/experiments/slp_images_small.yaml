@@ -3,5 +3,5 @@ extends: slp_images.yaml
 title: SLP on images, with a frozen encoder
 datasets:
   VOC: configs/cpu/voc_frozen.yaml
-set: {data.allow_partial: true}
+set: {data.allow_partial: true, data.epoch_like: ClassAware}
 seeds: 3

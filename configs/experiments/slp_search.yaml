@@ -14,7 +14,7 @@ methods:
   BCE+SLP:
     config: erm
     set: {model.loss.perturbation.class_path: SLP}
-    grid: &options
+    sweep: &options
       model.loss.perturbation.log_proportion: [false, true]
       model.loss.perturbation.relax: [1, 0]
-  R-BCE-Focal+SLP: {config: r_bce_focal_slp_m, grid: *options}
+  R-BCE-Focal+SLP: {config: r_bce_focal_slp_m, sweep: *options}

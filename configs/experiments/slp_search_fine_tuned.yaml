@@ -14,4 +14,4 @@ methods:
     set: {model.loss.perturbation: {class_path: SLP, log_proportion: true, relax: 0}}
   R-BCE-Focal+SLP:
     config: r_bce_focal_slp_log
-    grid: {model.loss.perturbation.relax: [1, 0]}
+    sweep: {model.loss.perturbation.relax: [1, 0]}

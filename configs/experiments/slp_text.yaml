@@ -18,7 +18,7 @@ methods:
   R-BCE-Focal+LPL: r_bce_focal_lpl
   R-BCE+LPLE (reconstructed): r_bce_lple
   R-BCE-Focal+LPLE (reconstructed): r_bce_focal_lple
-  # The paper does not say which delta_eps and v it chose for text, so they are searched.
+  # The paper does not say which delta_eps and v it chose for text, so SLP's trials vary them too.
   R-BCE+SLP(M):
     config: r_bce_slp_m
     grid: {preset.delta_eps: [1, 3, 5]}
@@ -31,6 +31,7 @@ methods:
   R-BCE-Focal+SLP(V):
     config: r_bce_focal_slp_v
     grid: {preset.delta_eps: [1, 3, 5], preset.v: [1, 3, 5]}
+grid: {model.optimizer.lr: [5.0e-5, 1.0e-4, 2.0e-4]}
 seeds: 5
 metrics:
   - macro_f1

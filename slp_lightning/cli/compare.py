@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from slp_lightning.errors import InputError, did_you_mean, some_of
-from slp_lightning.experiments.plan import Entry, Plan, make_plan
+from slp_lightning.experiments.plan import Entry, Plan, make_plan, unequal_tuning
 from slp_lightning.experiments.spec import read_experiment
 from slp_lightning.overwrites import protect_inputs_of, require_absent, require_writable
 from slp_lightning.runs.layers import Config, parse_yaml
@@ -23,6 +23,8 @@ from slp_lightning.runs.quiet import quieten_libraries
 
 if TYPE_CHECKING:
     from slp_lightning.experiments.summary import Written
+
+log = logging.getLogger(__name__)
 
 _EPILOG = (
     "Any dotted option of `fit`, such as --trainer.max_epochs 2, applies to every run. To share out the runs "
@@ -51,6 +53,9 @@ def run(args: list[str]) -> None:
     from slp_lightning.experiments.tracking import log_tables
 
     quieten_libraries()
+    for dataset in experiment.datasets:
+        for note in unequal_tuning([entry for entry in plan.entries if entry.dataset is dataset]):
+            log.warning(note)
     if given.dry_run:
         check_configs(entries)
         _show_plan(entries)
@@ -61,11 +66,13 @@ def run(args: list[str]) -> None:
             flush=True,
         )
         with _hiding(() if given.verbose else _LOGS_OF_ONE_RUN):
-            Runner(entries, experiment.name, given.keep_models).run()
+            Runner(entries, experiment.name, given.keep_models).run(given.keep_winner)
     written = write_tables(plan)
     if not written.pending:
         log_tables(plan, {key: written.records[key] for key in ("results", "differences")})
     _show_tables(written)
+    if given.keep_winner:
+        _show_winners(plan, {entry.dataset.name for entry in entries})
     if written.failed:
         first = written.failed[0].run.folder / "error.txt"
         sys.exit(f"Error: {len(written.failed):,} run(s) failed; see {first}. Run again to retry them.")
@@ -100,6 +107,11 @@ def _parse(args: list[str]) -> tuple[Namespace, Config]:
     add("--datasets", nargs="+", metavar="NAME", help="Train only on these. The tables still show all.")
     add("--methods", nargs="+", metavar="NAME", help="Train only these. The tables still show all.")
     add("--keep_models", action="store_true", help="Keep each run's best.ckpt.")
+    add(
+        "--keep_winner",
+        action="store_true",
+        help="For each data set, write the model of the method that is best on validation rows.",
+    )
     add("--verbose", action="store_true", help="Show each run's epochs.")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--dry_run", action="store_true", help="Check every config and count the runs. Train nothing.")
@@ -113,6 +125,8 @@ def _parse(args: list[str]) -> tuple[Namespace, Config]:
     if stray:
         hint = did_you_mean(stray[0].partition("=")[0], known) or " `compare --help` lists the options."
         raise InputError(f"`compare` has no option {stray[0]}.{hint}")
+    if given.keep_winner and given.tables_only:
+        raise InputError("--keep_winner trains the winner once more, so drop --tables_only.")
     settings = {}
     for option in sorted(dotted):
         try:
@@ -153,14 +167,27 @@ def _hiding(logger_names: tuple[str, ...]) -> Iterator[None]:
 
 
 def _show_plan(entries: list[Entry]) -> None:
-    table = Table("Data set", "Method", "Grid points", "Runs", box=box.SIMPLE_HEAD)
+    table = Table("Data set", "Method", "Trials", "Runs", box=box.SIMPLE_HEAD)
     for entry in entries:
-        counts = str(len(entry.trials) or ""), str(entry.num_runs)
+        counts = str(len(entry.candidates)), str(entry.num_runs)
         table.add_row(Text(entry.dataset.name), Text(entry.method.name), *counts)
     Console().print(table)
     print(
         f"{sum(entry.num_runs for entry in entries):,} runs. Their configs are valid; the data was not read."
     )
+
+
+def _show_winners(plan: Plan, datasets: set[str]) -> None:
+    from slp_lightning.experiments.runner import keep_winners
+
+    with _hiding(_LOGS_OF_ONE_RUN):
+        models = keep_winners(plan, datasets)
+    for title, path in models.items():
+        print(f"The winner's model ({title}): {path}")
+    if missing := len(datasets) - len(models):
+        print(
+            f"{missing:,} data set(s) have no winner yet: it needs every run ended, and a validation score."
+        )
 
 
 def _show_tables(written: "Written") -> None:

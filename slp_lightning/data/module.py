@@ -13,7 +13,7 @@ from scipy import sparse
 
 from slp_lightning.data.batches import SplitLoader, with_model_labels
 from slp_lightning.data.formats.rows import Rows
-from slp_lightning.data.samplers import Sampler, Shuffled
+from slp_lightning.data.samplers import Matched, Sampler, Shuffled
 from slp_lightning.digests import row_digests, short_digests
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.groups import frequency_groups
@@ -67,6 +67,8 @@ class MultiLabelDataModule(LightningDataModule):
     """The global batch, shared out over the devices."""
     sampler: Sampler | None = None
     """How training rows are drawn. By default each is seen once an epoch."""
+    epoch_like: Sampler | None = None
+    """Make an epoch as long as this sampler's, so that all samplers take the same number of steps."""
     num_workers: int | None = None
     """Loader processes for each device. By default none, or up to 8 for image files on a GPU under Linux."""
     head_min_rows: int = 100
@@ -116,7 +118,9 @@ class MultiLabelDataModule(LightningDataModule):
         self._pinned[split] = rows
 
     def train_dataloader(self) -> SplitLoader:
-        return SplitLoader(self, self.rows("train"), "train", self.sampler or Shuffled())
+        sampler = self.sampler or Shuffled()
+        sampler = Matched(sampler, self.epoch_like) if self.epoch_like else sampler
+        return SplitLoader(self, self.rows("train"), "train", sampler)
 
     def val_dataloader(self) -> SplitLoader | list[SplitLoader]:
         return SplitLoader(self, rows, "val") if (rows := self.rows("val")) else []

@@ -87,6 +87,22 @@ class CopyDecoupling(Sampler):
         return Draws(by_label.indices[copies].astype(np.int64), only_label=labels)
 
 
+class Matched(Sampler):
+    """One sampler's stream, cut or continued to the length of another's epoch."""
+
+    def __init__(self, sampler: Sampler, like: Sampler) -> None:
+        self.sampler, self.like = sampler, like
+
+    def draw(self, targets: sparse.csr_array, rng: np.random.Generator) -> Draws:
+        # With a generator of its own, so that a stream of the right length stays as it is.
+        length = len(self.like.draw(targets, np.random.default_rng(0)).rows)
+        laps = [self.sampler.draw(targets, rng)]
+        laps += [self.sampler.draw(targets, rng) for _ in range((length - 1) // len(laps[0].rows))]
+        labels = [lap.only_label for lap in laps if lap.only_label is not None]
+        rows = np.concatenate([lap.rows for lap in laps])[:length]
+        return Draws(rows, np.concatenate(labels)[:length] if labels else None)
+
+
 def _rows_by_label(targets: sparse.csr_array) -> list[np.ndarray]:
     by_label = targets.tocsc()
     return np.split(by_label.indices, by_label.indptr[1:-1])

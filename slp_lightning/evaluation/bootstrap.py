@@ -11,6 +11,7 @@ from scipy import sparse
 
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.cells import Cells
+from slp_lightning.evaluation.context import split_by_companion
 from slp_lightning.evaluation.decisions import jaccard_by_row, micro_and_macro
 from slp_lightning.evaluation.matrices import Scopes, defined_mean, label_scopes, ratio, ratio_or_nan
 from slp_lightning.evaluation.ranking import row_ranking
@@ -63,7 +64,9 @@ class RowBootstrap:
             drawn = generator.integers(2 if halves else num_rows, size=num_rows)
             column[:] = 2 * drawn if halves else np.bincount(drawn, minlength=num_rows)
 
-    def evaluate(self, logits: Logits, thresholds: np.ndarray | None = None) -> Values:
+    def evaluate(
+        self, logits: Logits, thresholds: np.ndarray | None = None, companions: np.ndarray | None = None
+    ) -> Values:
         """What `metrics.evaluate` gives for one run, on the test set and then on each resample.
 
         Returns:
@@ -72,6 +75,10 @@ class RowBootstrap:
         cells = Cells.of(logits, self._targets, self._mask)
         values = self._resampled(_decisions(cells, thresholds, self._scopes), cells.num_labels)
         values |= self._resampled(_rankings(cells, self._scopes), cells.num_labels + cells.truth.nnz)
+        if companions is not None:
+            beside, alone, _ = split_by_companion(cells, companions)
+            statistic = _context_errors(cells, thresholds, beside, alone)
+            values |= self._resampled(statistic, cells.num_labels + beside.nnz + alone.nnz)
         if thresholds is not None:
             at_half = self._resampled(_decisions(cells, None, self._scopes), cells.num_labels)
             values |= {f"at_half/{key}": value for key, value in at_half.items()}
@@ -132,6 +139,35 @@ def _rankings(cells: Cells, scopes: Scopes) -> _Statistic:
         values = {f"{scope}map": defined_mean(ap[labels]) for scope, labels in scopes.items()}
         values["macro_auc"] = defined_mean(auc)
         return values | dict(zip(by_row._fields, row_means(weights).clip(min=0), strict=True))
+
+    return statistic
+
+
+def _context_errors(
+    cells: Cells, thresholds: np.ndarray | None, beside: sparse.csr_array, alone: sparse.csr_array
+) -> _Statistic:
+    """`beside` marks the rows with only a label's companion, and `alone` those with only the label."""
+    given, negatives_by_label = _by_label(beside * cells.predicted(thresholds)), _by_label(beside)
+    rows, labels = np.concatenate([alone.nonzero(), beside.nonzero()], axis=1)
+    # A step is one score of one label. They run through the labels, and upwards within each.
+    steps, step_of = np.unique(
+        np.rec.fromarrays([labels, cells.logits_at(rows, labels)]), return_inverse=True
+    )
+    positives, negatives = (
+        _ones_at(step_of[side], rows[side], (len(steps), beside.shape[0]))
+        for side in np.split(np.arange(len(rows)), [alone.count_nonzero()])
+    )
+    first = np.searchsorted(steps["f0"], steps["f0"])
+    of_label = _ones_at(steps["f0"], np.arange(len(steps)), (cells.num_labels, len(steps)))
+
+    def statistic(weights: np.ndarray) -> Values:
+        hits, ties = _count(positives, weights), _count(negatives, weights)
+        below, num_negative = ties.cumsum(axis=0) - ties, _count(negatives_by_label, weights)
+        won_pairs = of_label @ (hits * (below - below[first] + ties / 2))
+        return {
+            "out_of_context_auc": defined_mean(ratio_or_nan(won_pairs, (of_label @ hits) * num_negative)),
+            "companion_error": defined_mean(ratio_or_nan(_count(given, weights), num_negative)),
+        }
 
     return statistic
 

@@ -92,7 +92,14 @@ class Scores:
         """As arrays of rows x labels, with a logit of -inf for an unlisted label."""
         return Scores.of(as_dense(self.logits), self.targets, self.mask)
 
-    def save(self, path: Path, ids: list[str], label_names: list[str], thresholds: np.ndarray) -> None:
+    def save(
+        self,
+        path: Path,
+        ids: list[str],
+        label_names: list[str],
+        thresholds: np.ndarray,
+        companions: np.ndarray | None = None,
+    ) -> None:
         """Write an `.npz` file that can be read without this package."""
         arrays: dict[str, Any] = {name: array for name, array in vars(self).items() if array is not None}
         if isinstance(self.logits, TopLogits):
@@ -101,6 +108,8 @@ class Scores:
             if isinstance(self.mask, SparseMask):
                 arrays["unknown_pairs"] = np.transpose(self.mask.unknown.nonzero())
                 arrays["known_rows"] = self.mask.known_rows
+        if companions is not None:
+            arrays["companions"] = companions
         with atomic_path(path) as draft, draft.open("wb") as file:
             np.savez(
                 file, **arrays, ids=ids[: len(self.logits)], label_names=label_names, thresholds=thresholds

@@ -39,7 +39,7 @@ class Comparison:
 
     Attributes:
         repeats: The paired t-test over seeds or folds. It has no interval if there is only one.
-        rows: The paired bootstrap over test rows.
+        rows: The paired bootstrap over test rows. It has no interval for a metric that is not resampled.
     """
 
     method: str
@@ -50,8 +50,8 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        """A win or a loss needs the bootstrap, and the t-test too where there is one."""
-        p_value = max(self.rows.p_value, self.repeats.p_value if self.repeats.interval else 0)
+        """A win or a loss needs both tests, or the one that there is."""
+        p_value = max((test.p_value for test in (self.rows, self.repeats) if test.interval), default=1.0)
         return verdict(self.repeats.mean, p_value, lower_is_better=lower_is_better(self.metric))
 
 
@@ -108,8 +108,12 @@ def _compare(
     values, draws = [], []
     for side in (method, baseline):
         values.append([side.values(metric)[repeat] for repeat in repeats])
-        draws.append([resampled[side.finished[repeat].run][metric] for repeat in repeats])
-    return Comparison(method.name, metric, len(repeats), paired_seeds(*values), paired_bootstrap(*draws))
+        draws.append([resampled[side.finished[repeat].run].get(metric) for repeat in repeats])
+    by_repeats = paired_seeds(*values)
+    by_rows = replace(by_repeats, interval=None, p_value=1.0)
+    if all(draw is not None for side_draws in draws for draw in side_draws):
+        by_rows = paired_bootstrap(*draws)  # type: ignore[arg-type]
+    return Comparison(method.name, metric, len(repeats), by_repeats, by_rows)
 
 
 def _corrected(family: list[Difference]) -> list[Difference]:
@@ -122,6 +126,7 @@ def _corrected(family: list[Difference]) -> list[Difference]:
 def _resample(result: DatasetResult, baseline: MethodResult, resamples: int) -> _Resampled:
     """Each run's metrics on resamples of its test rows. A fold's runs share them; folds draw their own."""
     resampled: _Resampled = {}
+    with_context = not {"out_of_context_auc", "companion_error"}.isdisjoint(result.dataset.metrics)
     for fold in dict.fromkeys(repeat.fold for repeat in baseline.finished):
         bootstrap = None
         for method in result.methods:
@@ -138,6 +143,7 @@ def _resample(result: DatasetResult, baseline: MethodResult, resamples: int) -> 
                     seed=fold or 0,
                 )
                 with np.load(path) as stored:
-                    values = bootstrap.evaluate(scores.logits, stored["thresholds"])
-                resampled[outcome.run] = {metric: values[metric] for metric in result.dataset.metrics}
+                    companions = stored.get("companions") if with_context else None
+                    values = bootstrap.evaluate(scores.logits, stored["thresholds"], companions)
+                resampled[outcome.run] = {key: values[key] for key in result.dataset.metrics if key in values}
     return resampled

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.experiments.spec import Dataset, Experiment, Method, describe_point
+from slp_lightning.experiments.trials import with_trials
 from slp_lightning.runs.layers import Config, Layer, layer, merge
 
 # Under everything else. Lightning's own default would start one process for each GPU.
@@ -95,6 +96,17 @@ class Plan:
     entries: list[Entry]
 
 
+def unequal_tuning(entries: Sequence[Entry]) -> list[str]:
+    """A sentence if these entries, which are of one data set, differ in their number of trials."""
+    fewest, most = (pick(entries, key=lambda entry: len(entry.candidates)) for pick in (min, max))
+    if len(fewest.candidates) == len(most.candidates):
+        return []
+    return [
+        f"The tuning is unequal on {most.dataset.name}: {most.method.name} gets {len(most.candidates)} "
+        f"trials, and {fewest.method.name} {len(fewest.candidates)}. A top-level `grid` gives all the same."
+    ]
+
+
 def make_plan(experiment: Experiment, folder: Path, overrides: Sequence[Layer] = ()) -> Plan:
     """Layer the config of every run.
 
@@ -103,7 +115,7 @@ def make_plan(experiment: Experiment, folder: Path, overrides: Sequence[Layer] =
     """
     entries = []
     for dataset in experiment.datasets:
-        for method in experiment.methods:
+        for method in with_trials(experiment.methods, dataset):
             try:
                 entries.append(_entry(dataset, method, overrides, folder / "runs"))
             except InputError as error:

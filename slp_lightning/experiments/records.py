@@ -7,7 +7,7 @@ from typing import Any
 
 from slp_lightning.data.formats.predictions import as_text
 from slp_lightning.experiments.differences import Comparison
-from slp_lightning.experiments.metric_keys import METRIC_TITLES
+from slp_lightning.experiments.metric_keys import ALL_TITLES
 from slp_lightning.experiments.results import DatasetResult
 from slp_lightning.experiments.spec import describe_point
 
@@ -17,7 +17,7 @@ Record = dict[str, Any]
 def result_records(result: DatasetResult) -> Iterator[Record]:
     """One for each method and defined metric, whether or not the experiment lists the metric."""
     for method in result.methods:
-        for metric in METRIC_TITLES:
+        for metric in ALL_TITLES:
             if summary := method.summary(metric):
                 published_mean, published_sd = method.published.get(metric, (None, None))
                 yield {
@@ -50,7 +50,7 @@ def run_records(result: DatasetResult) -> Iterator[Record]:
                 "folder": run.folder.relative_to(run.root.parent).as_posix(),
                 **{
                     key: outcome.record.get(key)
-                    for key in ("epochs", "best_epoch", "train_seconds", "test_seconds")
+                    for key in ("epochs", "steps", "best_epoch", "train_seconds", "test_seconds")
                 },
                 "cpu_seconds": outcome.cpu_seconds,
                 **{

@@ -5,6 +5,7 @@ from itertools import groupby
 from statistics import fmean, stdev
 from typing import NamedTuple
 
+from slp_lightning.evaluation.metrics import lower_is_better
 from slp_lightning.experiments.outcomes import Outcome, chosen_runs, read_outcome
 from slp_lightning.experiments.plan import Entry, Plan, Repeat, Run
 from slp_lightning.experiments.published import Figure, published_figures
@@ -45,9 +46,14 @@ class MethodResult:
     def failed(self) -> list[Outcome]:
         return [outcome for outcome in self.ended if outcome.error]
 
-    def values(self, metric: str) -> dict[Repeat, float]:
-        """A test metric, for the runs in which it is defined."""
-        values = {repeat: run.metrics.get(f"test/{metric}") for repeat, run in self.finished.items()}
+    @property
+    def steps(self) -> list[int]:
+        """The optimiser steps of each reported run. A model that takes none has no entry."""
+        return [run.record["steps"] for run in self.finished.values() if "steps" in run.record]
+
+    def values(self, metric: str, split: str = "test") -> dict[Repeat, float]:
+        """A metric, for the runs in which it is defined."""
+        values = {repeat: run.metrics.get(f"{split}/{metric}") for repeat, run in self.finished.items()}
         return {repeat: value for repeat, value in values.items() if value is not None}
 
     def summary(self, metric: str) -> Summary | None:
@@ -73,6 +79,19 @@ class DatasetResult:
 
     def method(self, name: str) -> MethodResult:
         return next(method for method in self.methods if method.name == name)
+
+    def winner(self) -> MethodResult | None:
+        """The method with the best validation mean in the main metric; None while runs are pending.
+
+        The means are over the seeds and folds that all methods have, if there are any. The first best wins.
+        """
+        metric = self.dataset.metrics[0]
+        rivals = [(method, values) for method in self.methods if (values := method.values(metric, "val"))]
+        if not rivals or any(method.pending for method in self.methods):
+            return None
+        shared = [repeat for repeat in rivals[0][1] if all(repeat in values for _, values in rivals)]
+        means = [fmean(values[repeat] for repeat in shared or values) for _, values in rivals]
+        return rivals[means.index((min if lower_is_better(metric) else max)(means))][0]
 
 
 def gather(plan: Plan) -> list[DatasetResult]:

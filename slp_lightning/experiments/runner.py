@@ -4,9 +4,11 @@ import hashlib
 import logging
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from shutil import rmtree
 
 from filelock import FileLock, Timeout
@@ -14,11 +16,12 @@ from filelock import FileLock, Timeout
 from slp_lightning.data.module import Splits
 from slp_lightning.errors import InputError
 from slp_lightning.experiments.outcomes import Outcome, chosen_runs, read_outcome
-from slp_lightning.experiments.plan import Entry, Run
+from slp_lightning.experiments.plan import Entry, Plan, Run
+from slp_lightning.experiments.results import gather
 from slp_lightning.experiments.tracking import with_wandb_group
 from slp_lightning.runs.fit import fit, make_data
 from slp_lightning.runs.folder import RunFolder
-from slp_lightning.runs.layers import Config
+from slp_lightning.runs.layers import Config, merge
 from slp_lightning.runs.parsing import RunParser
 from slp_lightning.storage import write_text
 
@@ -59,11 +62,15 @@ class Runner:
         self._started = time.time()
         self._total = sum(entry.num_runs for entry in entries)
 
-    def run(self) -> None:
-        """Train what is missing, failed or out of date. A failure is recorded in the run's folder."""
+    def run(self, for_winner: bool = False) -> None:
+        """Train what is missing, failed or out of date. A failure is recorded in the run's folder.
+
+        Args:
+            for_winner: Refuse at once a data set on which no winner could be chosen.
+        """
         check_configs(self.entries)
         for entry in self.entries:
-            if entry.trials:
+            if entry.trials or for_winner:
                 self._require_validation_rows(entry)
         for name, group in groupby(self.entries, key=lambda entry: entry.dataset.name):
             entries = list(group)
@@ -85,11 +92,18 @@ class Runner:
                     self._settle(run)
 
     def _require_validation_rows(self, entry: Entry) -> None:
-        splits = self._splits(entry.trials[0])
-        if isinstance(splits, Splits) and not splits.val:
+        splits = self._splits(entry.candidates[0][0])
+        if not isinstance(splits, Splits) or splits.val:
+            return
+        if entry.trials:
             raise InputError(
                 f"{entry.method.name} has a grid, but {entry.dataset.name} has no validation rows to "
                 "choose on. Fix the values with `set`, or report every point with `sweep`."
+            )
+        if not entry.config.get("threshold_folds"):
+            raise InputError(
+                f"--keep_winner chooses on validation rows, and {entry.dataset.name} has none. Give it some, "
+                "or keep every model with --keep_models."
             )
 
     def _splits(self, run: Run) -> Splits | Exception:
@@ -162,6 +176,28 @@ class Runner:
         for checkpoint in run.folder.glob("*.ckpt"):
             if checkpoint != folder.model:
                 checkpoint.unlink()
+
+
+def keep_winners(plan: Plan, datasets: Collection[str]) -> dict[str, Path]:
+    """The `best.ckpt` of each named data set's winner, by a title. One with pending runs has none yet.
+
+    Its first run is trained once more, with a report, in a folder apart: no table changes, and the other
+    runs need never write a model.
+    """
+    models = {}
+    for result in gather(plan):
+        if result.dataset.name not in datasets or not (winner := result.winner()):
+            continue
+        first = next(iter(winner.finished.values())).run
+        config = merge(first.config, {"report": {"enabled": True}})
+        run = replace(first, config=config, root=plan.folder / "winners")
+        entry = replace(winner.entry, method=replace(winner.entry.method, grid=[]), candidates=[[run]])
+        Runner([entry], plan.experiment.name, keep_models=True).run()
+        if (outcome := read_outcome(run)) and outcome.error:
+            raise InputError(f"The winner, {run}, could not be trained again: {outcome.error}")
+        if outcome:
+            models[f"{run.dataset}, {run.method}"] = RunFolder(run.folder).model
+    return models
 
 
 def _read(run: Run) -> Splits:

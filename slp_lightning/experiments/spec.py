@@ -10,8 +10,8 @@ from slp_lightning.errors import InputError, did_you_mean, some_of
 from slp_lightning.experiments.metric_keys import DEFAULT_METRICS, require_metric
 from slp_lightning.runs.layers import Config, Layer, as_list, find_config, flatten, read_yaml, shipped_configs
 
-_KEYS = ("extends", "title", "datasets", "methods", "baseline", "seeds", "folds", "metrics", "config", "set")
-_DATASET_KEYS = ("config", "set", "seeds", "folds", "metrics")
+_DATASET_KEYS = ("config", "set", "seeds", "folds", "metrics", "grid", "trials")
+_KEYS = ("extends", "title", "datasets", "methods", "baseline", *_DATASET_KEYS)
 _METHOD_KEYS = ("config", "set", "set_for", "seeds", "grid", "sweep")
 
 
@@ -23,6 +23,8 @@ class Dataset:
         layers: Its files, the experiment's files and settings, and then its own settings.
         folds: The folds to test on; only None if the data's own split is used.
         metrics: The columns of its table. The first is the main one.
+        grid: The points that every method may try, besides its own.
+        trials: How many points each method tries.
     """
 
     name: str
@@ -30,6 +32,8 @@ class Dataset:
     seeds: list[int]
     folds: list[int | None]
     metrics: list[str]
+    grid: list[Config] = field(default_factory=list)
+    trials: int | None = None
 
 
 @dataclass(frozen=True)
@@ -167,7 +171,11 @@ def _dataset(name: str, entry: dict[str, _Value], top: dict[str, _Value]) -> Dat
         _settings(top.get("set")),
         _settings(entry.get("set")),
     ]
-    seeds, folds, metrics = (entry.get(key) or top.get(key) for key in ("seeds", "folds", "metrics"))
+    seeds, folds, metrics, grid, trials = (
+        entry.get(key) or top.get(key) for key in ("seeds", "folds", "metrics", "grid", "trials")
+    )
+    if trials and not (type(trials.content) is int and trials.content > 0):
+        raise trials.error(f"expected a count such as 5, but found {trials.content!r}.")
     if folds and isinstance(folds.content, int):
         if folds.content < 2:
             raise folds.error("cross-validation needs at least 2 folds. For the first fold alone, write [0].")
@@ -179,6 +187,8 @@ def _dataset(name: str, entry: dict[str, _Value], top: dict[str, _Value]) -> Dat
         seeds=_numbers(seeds) if seeds else [0],
         folds=[*_numbers(folds)] if folds else [None],
         metrics=list(dict.fromkeys(keys or DEFAULT_METRICS)),
+        grid=_points(grid) if grid else [],
+        trials=trials.content if trials else None,
     )
 
 

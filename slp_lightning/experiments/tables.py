@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from slp_lightning.callbacks.warmup import INSIDE_WARMUP
 from slp_lightning.evaluation.metrics import lower_is_better
 from slp_lightning.evaluation.significance import Difference, SignedRanks
 from slp_lightning.experiments.differences import Comparison, across_datasets, num_resamples
-from slp_lightning.experiments.metric_keys import METRIC_TITLES
+from slp_lightning.experiments.metric_keys import ALL_TITLES
+from slp_lightning.experiments.plan import unequal_tuning
 from slp_lightning.experiments.published import Figure
 from slp_lightning.experiments.results import DatasetResult, MethodResult, Summary
 from slp_lightning.experiments.spec import describe_point
@@ -42,7 +44,7 @@ def scores_table(result: DatasetResult, comparisons: Sequence[Comparison], basel
     metrics = result.dataset.metrics
     columns = [_score_column(result.methods, metric, marks) for metric in metrics]
     rows = [
-        [Cell(method.name), Cell(_progress(method)), *cells]
+        [Cell(method.name), Cell(_progress(method)), *cells, *_effort_cells(method)]
         for method, *cells in zip(result.methods, *columns, strict=True)
     ]
 
@@ -51,9 +53,14 @@ def scores_table(result: DatasetResult, comparisons: Sequence[Comparison], basel
         legend += f" ▲ and ▼: better and worse than {baseline}, beyond chance."
     if any(found.pairs == 1 and found.verdict != "tie" for found in comparisons):
         legend += " A mark on a single run holds for other test rows, but says nothing of other seeds."
+    if any(found.verdict != "tie" and not found.rows.interval for found in comparisons):
+        legend += (
+            " Where the test rows are not resampled, as for metrics @k, a mark rests on the t-test alone."
+        )
     if any(cell.published for row in rows for cell in row):
         legend += " In brackets: the figure in the SLP paper."
-    notes = [legend, *result.caveats]
+    legend += " Trials are the settings tried on validation rows, and steps the optimiser steps of a run."
+    notes = [legend, *result.caveats, *_terms(result)]
     for method in result.methods:
         if method.point:
             notes.append(
@@ -64,7 +71,8 @@ def scores_table(result: DatasetResult, comparisons: Sequence[Comparison], basel
                 f"{method.name}: no grid point was chosen, as {method.entry.criterion} is undefined."
             )
     title = result.dataset.name + (" (partial copy)" if result.partial else "")
-    return Table(title, ["Method", "Runs", *map(_column_title, metrics)], rows, notes + _failures(result))
+    header = ["Method", "Runs", *map(_column_title, metrics), "Trials", "Steps"]
+    return Table(title, header, rows, notes + _failures(result))
 
 
 def differences_table(
@@ -150,6 +158,28 @@ def _progress(method: MethodResult) -> str:
     return ", ".join([str(len(method.finished)), *(f"{n} {state}" for state, n in counts.items() if n)])
 
 
+def _effort_cells(method: MethodResult) -> list[Cell]:
+    steps = f"{fmean(method.steps):,.0f}" if method.steps else _ABSENT
+    return [Cell(str(len(method.entry.candidates))), Cell(steps)]
+
+
+def _terms(result: DatasetResult) -> list[str]:
+    """Where the terms were unequal, and whom the validation rows favour."""
+    notes = unequal_tuning([method.entry for method in result.methods])
+    if cut_short := [
+        method.name
+        for method in result.methods
+        if any(INSIDE_WARMUP in note for run in method.ended for note in run.record.get("notes", ()))
+    ]:
+        notes.append(f"These had runs that ended {INSIDE_WARMUP}: {'; '.join(cut_short)}.")
+    if len(result.methods) > 1 and (winner := result.winner()):
+        notes.append(f"Best on validation rows in {ALL_TITLES[result.dataset.metrics[0]]}: {winner.name}.")
+        runs = [run for method in result.methods for run in method.finished.values()]
+        if len({bool(run.record.get("out_of_fold")) for run in runs}) > 1:
+            notes[-1] += " Only some methods were validated out of fold, so their rows are not the same."
+    return notes
+
+
 def _failures(result: DatasetResult) -> list[str]:
     """One note for each distinct error, as missing data fails every run alike."""
     runs_by_error: dict[str | None, list[str]] = {}
@@ -168,7 +198,7 @@ def _repeats(result: DatasetResult) -> str:
 
 
 def _column_title(metric: str) -> str:
-    return METRIC_TITLES[metric] + (" ↓" if lower_is_better(metric) else "")
+    return ALL_TITLES[metric] + (" ↓" if lower_is_better(metric) else "")
 
 
 def _test_cells(difference: Difference) -> list[Cell]:

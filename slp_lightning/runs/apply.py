@@ -130,7 +130,9 @@ def _parse(
         option.partition("=")[0] in named for option in options
     )
 
-    trained_on = {key: value for key, value in model.config["data"].items() if key != "sampler"}
+    trained_on = {
+        key: value for key, value in model.config["data"].items() if key not in ("sampler", "epoch_like")
+    }
     if has_file:
         # The training file's options are not repeated: the model's layout remembers what they settled.
         data = {"class_path": FILE_MODULES[model.scorer.kind], "batch_size": trained_on["batch_size"]}

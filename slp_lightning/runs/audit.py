@@ -126,7 +126,8 @@ def _held_out_inputs(
 
 
 def _splits_of(checkpoint: dict[str, Any], folder: RunFolder, trusted: bool) -> Splits:
-    settings = {key: value for key, value in checkpoint["config"]["data"].items() if key != "sampler"}
+    stored = checkpoint["config"]["data"]
+    settings = {key: value for key, value in stored.items() if key not in ("sampler", "epoch_like")}
     require_own_class(settings["class_path"], trusted)
     if settings.get("keep_splits_of"):
         # The model knows its own splits, so the run that it took them from may be gone.

@@ -75,6 +75,7 @@ def _warn_about_training_options(parser: RunParser, data: MultiLabelDataModule) 
         "--selection": parser.make("selection") != Selection(),
         "--trainer.max_epochs": settings.trainer.max_epochs,
         "--data.sampler": data.sampler,
+        "--data.epoch_like": data.epoch_like,
     }
     if idle := [option for option, is_given in given.items() if is_given]:
         log.warning(

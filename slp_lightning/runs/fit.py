@@ -46,7 +46,12 @@ _FIXED_ON_RESUME = (
     "selection.tie_breakers",
 )
 # These set the steps in an epoch, by which the schedule's stored position is counted.
-_FIXED_BY_A_SCHEDULE = ("data.batch_size", "data.sampler", "trainer.accumulate_grad_batches")
+_FIXED_BY_A_SCHEDULE = (
+    "data.batch_size",
+    "data.sampler",
+    "data.epoch_like",
+    "trainer.accumulate_grad_batches",
+)
 
 
 @guarding()
@@ -152,6 +157,8 @@ def _with_loggers(trained: Trained, parser: RunParser, folder: RunFolder) -> Tra
     callbacks = trained.trainer.callbacks  # type: ignore[attr-defined]
     trainer = make_trainer(parser, folder, [one for one in callbacks if isinstance(one, HistoryRecorder)])
     trainer.fit_loop.epoch_progress = trained.trainer.fit_loop.epoch_progress
+    steps = trained.trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress
+    trainer.fit_loop.epoch_loop.automatic_optimization.optim_progress = steps
     for logger in trainer.loggers:
         logger.log_hyperparams(parser.full_config())
     folder.write_config(parser.full_config())
@@ -177,6 +184,7 @@ def _record_training(trained: Trained, seconds: float, folder: RunFolder) -> Non
     entries["out_of_fold"] = trained.out_of_fold
     if trained.kept_epoch is not None:
         entries |= {"epochs": trained.trainer.current_epoch, "best_epoch": trained.kept_epoch}
+        entries["steps"] = trained.trainer.global_step
     folder.update_record(entries)
 
 
@@ -228,6 +236,8 @@ def _require_same_run(old: Config, new: Config, ckpt_path: Path, run_dir: str | 
         )
     is_scheduled = old["model"]["schedule"] != vars(Schedule())
     fixed = _FIXED_ON_RESUME + (_FIXED_BY_A_SCHEDULE if is_scheduled else ())
+    # The first release had no such key, and its runs' epochs were their sampler's own.
+    old = old | {"data": {"epoch_like": None} | old["data"]}
     changed = [key for key in _differences(old, new) if key.startswith(fixed)]
     if changed:
         raise InputError(

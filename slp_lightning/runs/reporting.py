@@ -45,7 +45,7 @@ def report(
             metrics = model.metrics(scores, unseen)
             metrics |= intervals(scores, model.thresholds, model.calibration, model.label_groups)
         result.metrics.update({f"{split}/{key}": value for key, value in metrics.items()})
-        scores.save(folder.scores(split), rows.ids, model.label_names, model.thresholds)
+        scores.save(folder.scores(split), rows.ids, model.label_names, model.thresholds, model.companions)
         result.notes += _split_notes(scores, len(rows), split)
     result.notes += new_label_notes(model)
     result.notes += dict.fromkeys(

@@ -13,6 +13,7 @@ from slp_lightning.callbacks.checkpointing import BestEpoch, RunCheckpoint, Sele
 from slp_lightning.callbacks.forecast import Forecast
 from slp_lightning.callbacks.history import HistoryRecorder
 from slp_lightning.callbacks.training_log import TrainingLog
+from slp_lightning.callbacks.warmup import WarmupWatch, warmup_notes
 from slp_lightning.data.formats import Rows
 from slp_lightning.data.module import MultiLabelDataModule, Split, Splits
 from slp_lightning.errors import InputError
@@ -96,7 +97,7 @@ def train(
         splits, folds = plan_folds(splits, threshold_folds)
     if folds and members[0].selection != Selection():
         log.warning("--selection has no effect with --threshold_folds, which keeps the last epoch.")
-    networks, fold_logits = [], []
+    networks, fold_logits, notes = [], [], []
     for number, member in enumerate(members):
         if len(members) > 1:
             log.info("Training member %d of %d.", number + 1, len(members))
@@ -106,6 +107,7 @@ def train(
             resume_from = journal.folder.last(number) if journal.folder.last(number).is_file() else None
         network, trainer, kept_epoch = _train_network(member, data, journal, number, resume_from, bool(folds))
         networks.append(network)
+        notes += [note for note in warmup_notes(trainer) if note not in notes]
         # After the model, whose last.ckpt makes the run resumable.
         if folds:
             fold_logits.append(fit_folds(member, splits, folds))
@@ -113,7 +115,7 @@ def train(
     scorer = networks[0] if len(networks) == 1 else Ensemble(networks)
     held_out = out_of_fold_scores(fold_logits, data) if folds else score(trainer, scorer, data, "val")
     held_out = held_out and held_out.without(splits.train.is_new)
-    return Trained(scorer, data, held_out, trainer, data_hashes, bool(folds), kept_epoch)
+    return Trained(scorer, data, held_out, trainer, data_hashes, bool(folds), kept_epoch, notes=notes)
 
 
 def score(
@@ -152,7 +154,8 @@ def _train_network(
     best, folder = BestEpoch(member.selection), journal.folder if journal else None
     if journal and folder and member.resumable:
         best = RunCheckpoint(member.selection, folder.last(number), folder.best_epoch(number), journal.record)
-    trainer = member.make_trainer(folder, [TrainingLog(), Forecast(), HistoryRecorder(), best])
+    watch = WarmupWatch(task.schedule.warmup)
+    trainer = member.make_trainer(folder, [TrainingLog(), Forecast(), HistoryRecorder(), watch, best])
     memory.require_room(trainer)
     if journal:
         for logger in trainer.loggers:

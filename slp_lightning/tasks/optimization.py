@@ -39,9 +39,13 @@ class Schedule:
                 "--model.schedule.shape step, or clear them."
             )
 
+    def warmup(self, steps_per_epoch: int) -> int:
+        """The length of the whole warm-up, in optimiser steps."""
+        return self.warmup_steps + round(self.warmup_epochs * steps_per_epoch)
+
     def multiplier(self, step: int, steps_per_epoch: int, total_steps: float) -> float:
         """The share of the full rate, after `step` optimiser steps."""
-        warmup = self.warmup_steps + round(self.warmup_epochs * steps_per_epoch)
+        warmup = self.warmup(steps_per_epoch)
         share = self.warmup_start + (1 - self.warmup_start) * step / warmup if step < warmup else 1.0
         since_warmup = max(step - warmup, 0)
         progress = min(since_warmup / max(total_steps - warmup, 1), 1)

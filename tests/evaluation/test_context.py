@@ -6,6 +6,8 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score
 
 from slp_lightning.evaluation import context
+from slp_lightning.evaluation.bootstrap import RowBootstrap
+from slp_lightning.evaluation.cells import Cells
 from slp_lightning.evaluation.context import find_companions
 from slp_lightning.evaluation.metrics import evaluate, lower_is_better
 from slp_lightning.evaluation.scores import Scores
@@ -56,3 +58,35 @@ def test_the_metrics_match_a_loop_over_the_labels(top_k, masked):
 def test_they_are_undefined_with_no_companion():
     metrics = evaluate(*long_tailed(), companions=np.full(8, -1))
     assert (metrics["out_of_context_auc"], metrics["companion_error"]) == (None, None)
+
+
+@pytest.mark.parametrize("top_k", [None, 5])
+def test_the_errors_by_cell_match_a_loop_over_the_cells(top_k):
+    logits, targets = paired()
+    known, labels = random_mask(targets), np.array([4, 0, 11])
+    scores = Scores.of(keep_top(logits, top_k), targets, known)
+    wrong = (scores.dense().logits > 0) != targets
+    has = targets & known
+    expected = [
+        [wrong[has[:, j] & known[:, c] & (targets[:, c] == (c == j)), c].mean() for j in labels]
+        for c in labels
+    ]
+    cells = Cells.of(scores.logits, scores.targets, scores.mask)
+    np.testing.assert_allclose(context.errors_by_cell(cells, labels, None), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("top_k", [None, 5])
+def test_a_resample_has_the_metrics_of_its_rows(top_k):
+    logits, targets = paired()
+    companions, cuts = find_companions(sparse.csr_array(targets)), np.linspace(-1, 0.5, 12)
+    scores = Scores.of(keep_top(logits, top_k), targets, random_mask(targets))
+    bootstrap = RowBootstrap(scores.targets, mask=scores.mask, resamples=2)
+    values = bootstrap.evaluate(scores.logits, cuts, companions)
+    for number, weights in enumerate(bootstrap.weights.T):
+        drawn = scores.take(np.arange(400).repeat(weights.astype(int)))
+        metrics = evaluate(
+            drawn.logits, drawn.targets, thresholds=cuts, mask=drawn.mask, companions=companions
+        )
+        for key in ("out_of_context_auc", "companion_error"):
+            assert values[key][number] == pytest.approx(metrics[key])
+    assert np.isnan(bootstrap.evaluate(scores.logits, cuts, np.full(12, -1))["out_of_context_auc"]).all()

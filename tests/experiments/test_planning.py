@@ -8,7 +8,7 @@ import yaml
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.metrics import evaluate
 from slp_lightning.experiments.metric_keys import METRIC_TITLES
-from slp_lightning.experiments.plan import make_plan
+from slp_lightning.experiments.plan import make_plan, unequal_tuning
 from slp_lightning.experiments.published import published_figures
 from slp_lightning.experiments.runner import check_configs
 from slp_lightning.experiments.spec import read_experiment
@@ -64,6 +64,21 @@ def test_a_sweep_is_a_method_for_each_point_and_a_grid_is_one_method(tmp_path):
     assert [entry.num_runs for entry in plan.entries] == [3, 3, 3, 3, 4 + 2]
 
 
+def test_every_method_gets_as_many_trials(tmp_path):
+    slp = {"config": "r_bce_focal_slp_v", "grid": {"preset.delta_eps": [1, 3, 5], "preset.v": [1, 3, 5]}}
+    methods = {"BCE": "erm", "SLP": slp, "own rates": {"grid": {"model.optimizer.lr": [4, 5, 6, 7]}}}
+    grid = {"model.optimizer.lr": [1, 2, 3]}
+
+    def tried(**content):
+        plan = plan_of(tmp_path, methods=methods, **content)
+        return [[tuple(run.point.values()) for run in entry.trials] for entry in plan.entries]
+
+    assert tried(grid=grid) == [[(1,), (2,), (3,)], [(1, 1, 1), (2, 3, 3), (3, 5, 5)], [(4,), (5,), (6,)]]
+    assert list(map(len, tried(datasets={"a": {"config": "flags", "grid": grid}}, trials=2))) == [2, 2, 2]
+    (note,) = unequal_tuning(plan_of(tmp_path, methods=methods).entries)
+    assert "SLP gets 9 trials, and BCE 1" in note
+
+
 def test_a_run_moves_only_when_a_setting_that_matters_changes(tmp_path):
     def folder(*overrides):
         return first_run(plan_of(tmp_path, overrides)).folder
@@ -109,6 +124,8 @@ def test_names_cannot_lead_out_of_the_folder(tmp_path):
         ({"baseline": "ERM"}, "no method 'ERM'"),
         ({"metrics": ["tail/f1"]}, "no metric 'tail/f1'"),
         ({"seeds": [1, 1]}, "different numbers"),
+        ({"trials": 0}, "trials: expected a count"),
+        ({"trials": 3}, r"erm on emotions has 1 setting\(s\) to try"),
         ({"seeds": 0}, "expected a count"),
         ({"folds": 1}, r"write \[0\]"),
         ({"set": {"seed_everything": 1}}, "Use `seeds"),
@@ -174,6 +191,7 @@ def test_shipped_experiments_plan_and_parse(path, tmp_path):
     plan = make_plan(read_experiment(path), tmp_path)
     folders = [run.folder for entry in plan.entries for runs in entry.candidates for run in runs]
     assert len(set(folders)) == len(folders) > 1
+    assert not unequal_tuning(plan.entries)
     last = plan.entries[-1]
     check_configs([replace(last, candidates=last.candidates[:1])])
     if "cpu" not in path.read_text().splitlines()[0].lower():

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from slp_lightning.cli import main
 from slp_lightning.data.files import FileDataModule
 from slp_lightning.experiments import runner
 from slp_lightning.experiments.label_frequency import LabelFrequency
+from slp_lightning.experiments.metric_keys import ALL_TITLES
 from slp_lightning.experiments.plan import make_plan
 from slp_lightning.experiments.spec import read_experiment
 from slp_lightning.tasks import MultiLabelTask
@@ -35,7 +37,7 @@ class Bench:
         fit, read_splits = runner.fit, FileDataModule.read_splits
 
         def noting_fit(layers, options, **more):
-            self.trained.append(Path(options[1]).relative_to(self.out / "runs" / "rows").parent.as_posix())
+            self.trained.append("/".join(Path(options[1]).relative_to(self.out).parts[2:-1]))
             return fit(layers, options, **more)
 
         def counting_read(data):
@@ -83,6 +85,30 @@ def test_a_grid_runs_its_trials_and_then_the_chosen_point(bench):
     assert len(ids) == 1
     differences = read_csv(bench.out / "differences.csv")
     assert {(row["difference"], row["verdict"]) for row in differences} == {("0.0", "tie")}
+
+
+def test_on_equal_terms_the_winners_model_is_kept(bench, capsys):
+    slow = {"config": "rs", "set": {"model.schedule.warmup_steps": 10**6}}
+    bench.describe(
+        methods={"slow": slow, "shift": "context_shift"},
+        grid={"model.optimizer.lr": [1e-9, 1.0]},
+        set={"data.epoch_like": "Shuffled", "data.batch_size": 16},
+        metrics=["map", "out_of_context_auc", "companion_error", "with_unseen/ndcg_at_3"],
+    )
+    assert bench.compare("--keep_winner") == 0
+    runs = bench.runs()
+    assert {run["steps"] for run in runs} == {"8"}
+    assert {f"test/{key}" for key in ALL_TITLES} <= runs[0].keys()
+    table = (bench.out / "results.md").read_text()
+    assert table.count(" | 2 | 8 |\n") == 2
+    assert "ended inside the warm-up: slow." in table
+    assert "Best on validation rows in mAP: shift." in table
+
+    (model,) = bench.out.rglob("*.ckpt")
+    assert f"(rows, shift): {model}" in capsys.readouterr().out
+    assert json.loads(model.with_name("metrics.json").read_text())["test/map"] == float(runs[-1]["test/map"])
+    bench.compare("--keep_winner")
+    assert bench.trained == []
 
 
 def test_a_restart_trains_only_what_has_changed(bench, capsys):
@@ -170,6 +196,7 @@ def test_folds_test_on_different_rows(bench):
         ({"set": {"model.head.dropot": 0.1}}, [], "last on rows: --model.head.dropot"),
         ({"set": {"model.head.dropout": 7.0}}, ["--dry_run"], "last on rows:"),
         ({}, ["--methods", "lst"], "Did you mean 'last'"),
+        ({}, ["--keep_winner", "--data.val_fraction=0"], "--keep_winner chooses on validation rows"),
         ({}, ["--tables_only"], "holds no runs"),
         ({}, ["--keep_model"], "Did you mean '--keep_models'"),
     ],

@@ -125,6 +125,29 @@ def test_a_grid_is_chosen_on_validation_rows_alone(tmp_path):
     ]
 
 
+def test_the_winner_is_chosen_on_the_validation_rows_of_shared_seeds(tmp_path):
+    methods = {"lucky": {"seeds": [0]}, "steady": "erm", "best on test": "erm"}
+    plan = plan_of(tmp_path, methods=methods, seeds=2, metrics=["ranking_loss"])
+    losses = {"lucky": [0.2], "steady": [0.1, 0.9], "best on test": [0.3, 0.3]}
+    for run in (run for entry in plan.entries for run in entry.candidates[0]):
+        assert gather(plan)[0].winner() is None
+        logits = logits_of(3 if run.method == "best on test" else 0)
+        finish(run, logits, val={"val/ranking_loss": losses[run.method][run.repeat.seed]})
+    assert gather(plan)[0].winner().name == "steady"
+
+
+@pytest.mark.parametrize(("seeds", "expected"), [(1, "tie"), (3, "win")])
+def test_a_metric_that_is_not_resampled_needs_several_seeds(tmp_path, seeds, expected):
+    plan = plan_of(tmp_path, methods=named("base", "new"), seeds=seeds, metrics=["with_unseen/micro_f1"])
+    for entry, slope in zip(plan.entries, (0.1, 0.2), strict=True):
+        for run in entry.candidates[0]:
+            finish(run, logits_of(1), val={"test/with_unseen/micro_f1": slope * (4 + run.repeat.seed / 9)})
+    write_tables(plan)
+    (row,) = read_csv(plan.folder / "differences.csv")
+    assert (row["verdict"], row["rows_p"]) == (expected, "")
+    assert ("t-test alone" in (plan.folder / "results.md").read_text()) == (seeds > 1)
+
+
 def test_published_figures_give_way_to_a_partial_copy(tmp_path):
     plan = plan_of(tmp_path, datasets=["voc_mlt"], metrics=["map"])
     finish_all(plan, {"erm": 1})

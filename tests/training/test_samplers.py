@@ -6,7 +6,7 @@ from scipy import sparse
 
 from slp_lightning.data.batches import Batches
 from slp_lightning.data.formats.rows import Rows, row_numbers
-from slp_lightning.data.samplers import ClassAware, CopyDecoupling, Shuffled
+from slp_lightning.data.samplers import ClassAware, CopyDecoupling, Matched, Shuffled
 
 SAMPLERS = [Shuffled(), ClassAware(), CopyDecoupling()]
 
@@ -68,3 +68,16 @@ def test_the_ranks_together_draw_the_stream_of_one_process(sampler, seed, count,
         assert sum(batch.share.weight for batch in batches) == pytest.approx(world_size)
         stream += [row for batch in batches if batch.share.weight for row in batch.inputs]
     assert stream == draws.rows.tolist()
+
+
+@pytest.mark.parametrize("like", SAMPLERS[:2])
+@pytest.mark.parametrize("sampler", SAMPLERS)
+def test_a_matched_stream_begins_as_its_own_and_is_as_long_as_the_other(sampler, like):
+    targets = sparse.csr_array(skewed())
+    own, other, matched = (
+        one.draw(targets, np.random.default_rng(1)) for one in (sampler, like, Matched(sampler, like))
+    )
+    assert len(matched.rows) == len(other.rows)
+    assert matched.rows[: len(own.rows)].tolist() == own.rows[: len(other.rows)].tolist()
+    if own.only_label is not None:
+        assert targets[matched.rows, matched.only_label].all()
