@@ -27,13 +27,10 @@ def _load(given: Namespace) -> Served:
 
 
 def served_checkpoint(path: Path, trusted: bool = False) -> Served:
-    from slp_lightning.models.encoders import FeatureEncoder
+    from slp_lightning.explaining.of_checkpoint import columns_of
     from slp_lightning.predictor import Predictor
     from slp_lightning.runs.labelling import one_device
 
     predictor = Predictor.load(path, one_device(), trusted)
-    scorer, columns = predictor.model.scorer, None
-    if table := next((part.assets() for part in scorer.modules() if isinstance(part, FeatureEncoder)), None):
-        columns = {name: table["categories"].get(name) for name in table["columns"]}
-    functions = predictor.predict, predictor.explain
-    return Served(scorer.kind, predictor.label_names, columns, *functions, predictor.unproven_labels)
+    scorer = predictor.model.scorer
+    return Served.of(predictor, scorer.kind, columns_of(scorer))

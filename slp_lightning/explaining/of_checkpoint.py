@@ -28,6 +28,12 @@ def reads_names(scorer: Scorer) -> bool:
     return scorer.kind == "text" and any(isinstance(part, NameEvidence) for part in scorer.modules())
 
 
+def columns_of(scorer: Scorer) -> ColumnFeed | None:
+    """The columns that a table model reads."""
+    table = next((part.assets() for part in scorer.modules() if isinstance(part, FeatureEncoder)), None)
+    return ColumnFeed(table["columns"], table["categories"]) if table else None
+
+
 def explainer_of(model: FinishedModel) -> Explainer:
     scorer: Any = model.scorer
     device = next(chain(scorer.parameters(), scorer.buffers(), [torch.empty(0)])).device
@@ -43,13 +49,12 @@ def explainer_of(model: FinishedModel) -> Explainer:
         return scorer.views(to_device(scorer.prepare(one_input).take(np.array([0])), device))
 
     stage, linear = scorer.stage if isinstance(scorer, Reranked) else None, LinearText.of(scorer)
-    table = next((part.assets() for part in scorer.modules() if isinstance(part, FeatureEncoder)), None)
     return Explainer(
         kind=scorer.kind,
         label_names=model.label_names,
         slopes=model.calibration.slopes,
         logits=logits,
-        columns=ColumnFeed(table["columns"], table["categories"]) if table else None,
+        columns=columns_of(scorer),
         names=NameMatches.of(model.label_names, stage, reads_names(scorer)),
         similar=SimilarRows.of(views_of, stage, scorer.row_ids) if stage else None,
         linear=torch.no_grad()(linear.weights) if linear else None,

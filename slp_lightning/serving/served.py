@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from slp_lightning.inputs import Kind
+from slp_lightning.runtime.feeds import ColumnFeed
 from slp_lightning.runtime.model import Model
 
 
@@ -27,8 +28,9 @@ class Served:
     @classmethod
     def of_folder(cls, folder: Path) -> "Served":
         model = Model(folder)
-        table = model.contents.columns
+        return cls.of(model, model.kind, model.contents.columns)
+
+    @classmethod
+    def of(cls, model: Any, kind: Kind, table: ColumnFeed | None) -> "Served":
         columns = {name: table.categories.get(name) for name in table.names} if table else None
-        return cls(
-            model.kind, model.label_names, columns, model.predict, model.explain, model.unproven_labels
-        )
+        return cls(kind, model.label_names, columns, model.predict, model.explain, model.unproven_labels)
