@@ -1,9 +1,12 @@
 """What each source earns, on held-out training rows: `python -m benchmarks.ablation [SET ...]`."""
 
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from benchmarks.many_labels import generated_file
 from slp_lightning.data.module import Splits
 from slp_lightning.evaluation.balanced_f1 import BalancedF1
 from slp_lightning.reranking.fitting import Reranking
@@ -20,12 +23,14 @@ SETS = {
     "Reuters": ["--data", "Reuters"],
     "corel5k": ["--data", "TableBenchmark", "--data.name", "corel5k"],
     "TIB-SID": ["--data", "TibSid"],
+    "rare words": ["--data.train", "{folder}/rare_words.csv"],
 }
-TIB_SID_ROWS = 8000
+ROWS_WITHOUT_A_NETWORK = 8000
 
 
-def ablate(name: str) -> None:
-    setup = set_up(layer([{"trainer.enable_progress_bar": False}]), SETS[name])
+def ablate(name: str, folder: Path) -> None:
+    options = [option.format(folder=folder) for option in SETS[name]]
+    setup = set_up(layer([{"trainer.enable_progress_bar": False}]), options)
     parser, rows = setup.parser, setup.splits.train
     if parser.config.model:
         splits = Splits(rows, setup.splits.val)
@@ -33,7 +38,7 @@ def ablate(name: str) -> None:
         rows, val = trained.data.splits.train, None if trained.out_of_fold else splits.val
         network, scores = trained.scorer, trained.held_out
     else:
-        rows = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:TIB_SID_ROWS]))
+        rows = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:ROWS_WITHOUT_A_NETWORK]))
         rows = rows.with_labels(np.array(rows.label_names)[rows.label_counts > 0].tolist())
         network = scores = val = None
 
@@ -50,6 +55,7 @@ def ablate(name: str) -> None:
 
 
 if __name__ == "__main__":
-    with quiet_libraries():
+    with quiet_libraries(), TemporaryDirectory() as scratch:
+        generated_file(Path(scratch, "rare_words.csv"), 10_000, 3000, seed=1)
         for name in sys.argv[1:] or SETS:
-            ablate(name)
+            ablate(name, Path(scratch))
