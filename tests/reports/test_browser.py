@@ -56,12 +56,16 @@ def test_the_report_works_offline_and_shows_hostile_names_as_text(tmp_path):
     assert requests == [url]
 
 
-def test_long_names_leave_the_label_table_whole_on_a_laptop(tmp_path):
+def test_long_names_leave_the_label_table_and_the_heat_map_whole_on_a_laptop(tmp_path):
     names = [f"field::computer science::theory of computation, part {number}" for number in range(8)]
+    names += [f"HW_MEMORY_WARM_WM{number}" for number in range(3)]
     url = write_report(tmp_path, random_outcomes(names)).as_uri()
     with chromium() as browser:
         page = browser.new_page(offline=True, viewport={"width": 1440, "height": 900})
         page.goto(url)
         assert "×" in page.locator("#label-table tbody").text_content()
-        boxes = page.locator("#labels .scroll, #label-table .text")
+        boxes = page.locator("#labels .scroll, #label-table .text, .map, .map th")
         assert boxes.evaluate_all("boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)")
+        upright = page.locator(".map [scope=col] bdi")
+        assert upright.evaluate_all("boxes => boxes.every(box => box.scrollHeight <= box.clientHeight)")
+        assert len(set(upright.all_text_contents())) == len(names)
