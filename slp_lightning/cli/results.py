@@ -13,7 +13,7 @@ _AT_HALF = {"micro-F1\nat 0.5": "micro_f1", "macro-F1\nat 0.5": "macro_f1"}
 def show_result(result: RunResult) -> None:
     split = next((split for split in ("test", "val") if f"{split}/map" in result.metrics), None)
     if split:
-        Console().print(_metrics_table(result, split))
+        Console().print("", _metrics_table(result, split), "")
     if result.caution:
         print(f"{result.caution}\n")
     for note in result.notes:
@@ -24,9 +24,10 @@ def show_result(result: RunResult) -> None:
 
 
 def _metrics_table(result: RunResult, split: str) -> Table:
-    table = Table(f"{split} (%)", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    # Tight, to fit 80 columns with tens of thousands of labels.
+    table = Table(f"{split} (%)", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)
     for title in ("labels\ncovered", *_HEADLINE, *_AT_HALF):
-        table.add_column(title, justify="right")
+        table.add_column(title, justify="right", overflow="fold")
 
     def figures(prefix: str, columns: dict[str, str] = _HEADLINE) -> list[str]:
         values = [result.metrics.get(prefix + key) for key in columns.values()]
