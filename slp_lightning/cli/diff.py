@@ -92,6 +92,7 @@ def _show(diff: "Diff", output: str | None) -> None:
     if diff.metrics_with_removed:
         print("With the labels that the new model lacks, as never predicted:")
         console.print(_metrics_table(diff.metrics_with_removed))
+    print("The verdicts go by p, which allows for testing five figures. The intervals do not.")
     lists = {"gained": diff.gained, "lost": diff.lost, "are new": diff.added, "are gone": diff.removed}
     for what, labels in lists.items():
         if labels:
@@ -102,8 +103,8 @@ def _show(diff: "Diff", output: str | None) -> None:
     print(f"{len(gains):,} row(s) changed: {better:,} for the better, and {worse:,} for the worse.")
     for one in diff.changed_rows[:_ROWS_SHOWN]:
         changes = [
-            f"{sign}{name} ({'right' if (name in one.true) == (sign == '+') else 'wrong'})"
-            for sign, names in (("+", one.added), ("-", one.removed))
+            f"{'rightly' if (name in one.true) == (verb == 'adds') else 'wrongly'} {verb} {name}"
+            for verb, names in (("adds", one.added), ("drops", one.removed))
             for name in names
         ]
         print(_one_line(f"  {diff.rows.ids[one.row]}  {diff.input_of(one.row)[:_LETTERS_SHOWN]}"))

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 from slp_lightning.evaluation.bootstrap import RowBootstrap, Values
 from slp_lightning.evaluation.cells import Cells
 from slp_lightning.evaluation.decisions import confusion, precision_recall_f1
 from slp_lightning.evaluation.intervals import HEADLINE
 from slp_lightning.evaluation.scores import Scores
-from slp_lightning.evaluation.significance import holm, paired_bootstrap, verdict
+from slp_lightning.evaluation.significance import Difference, holm, verdict
 
 COMPARED = HEADLINE | {"micro_precision": "precision", "micro_recall": "recall"}
 
 _VERDICTS = {"win": "better", "tie": "no clear change", "loss": "worse"}
-# With fewer resamples, no adjusted p-value could be below 0.05.
-_FEWEST_RESAMPLES, _MOST_RESAMPLES, _WORK = 400, 1000, 40_000_000
+_FEWEST_RESAMPLES, _MOST_RESAMPLES, _WORK = 200, 1000, 40_000_000
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ def metric_changes(old: Side, new: Side, names: Sequence[str]) -> dict[str, Metr
         return {key: values[f"compared/{key}"] for key in COMPARED}
 
     before, after = resampled(old), resampled(new)
-    tests = [paired_bootstrap([after[key]], [before[key]]) for key in COMPARED]
+    tests = [_normal_test(after[key] - before[key], old.cells.truth.shape[0]) for key in COMPARED]
     return {
         key: MetricChange(
             float(before[key][0]),
@@ -113,6 +112,20 @@ def metric_changes(old: Side, new: Side, names: Sequence[str]) -> dict[str, Metr
         )
         for key, test, p_value in zip(COMPARED, tests, holm([test.p_value for test in tests]), strict=True)
     }
+
+
+def _normal_test(changes: np.ndarray, num_rows: int) -> Difference:
+    """From a change, and then its values on the resamples.
+
+    These give only the standard error. Their percentiles would be off centre for a macro average, as a
+    resample lacks many rare labels.
+    """
+    changes = changes.round(12)
+    change, error = float(changes[0]), float(np.nanstd(changes[1:]))
+    margin = float(stats.norm.ppf(0.975)) * error
+    p_value = float(2 * stats.norm.sf(abs(change) / max(error, 1e-12)))
+    # A few rows that all change alike show no error, but prove no more than a sign test allows.
+    return Difference(change, (change - margin, change + margin), max(p_value, 0.5 ** (num_rows - 1)))
 
 
 def label_changes(old: Side, new: Side, names: Sequence[str]) -> tuple[list[LabelChange], list[LabelChange]]:

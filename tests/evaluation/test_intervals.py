@@ -73,3 +73,10 @@ def test_two_equally_good_models_are_seldom_called_different():
         changes = metric_changes(Side(NAMES, old, CUTS), Side(NAMES, new, CUTS), NAMES)
         alarms += any(one.verdict != "no clear change" for one in changes.values())
     assert alarms <= 1
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(2, "no clear change"), (30, "worse")])
+def test_a_model_that_fails_on_every_row_is_worse_unless_the_rows_are_few(rows, verdict):
+    targets = np.ones((rows, 1), dtype=bool)
+    old, new = (Side(["a"], Scores(np.float32(logit) * targets, targets), np.zeros(1)) for logit in (1, -1))
+    assert metric_changes(old, new, ["a"])["micro_f1"].verdict == verdict

@@ -151,6 +151,7 @@ def test_diff_guards_a_release_against_a_label_that_is_no_longer_found(home, top
     assert main(["diff", "good.ckpt", "bad.ckpt", *guard, "--output", "changes.csv"]) == 1
     said = capsys.readouterr()
     assert "worse in micro-F1, macro-F1." in said.err and "1 label(s) lost" in said.out
+    assert "wrongly drops login" in said.out
     changes = read_csv("changes.csv")
     assert len(changes) > 20 and {(row["added"], row["removed"]) for row in changes} == {("", "login")}
     assert all((row["gain"] == "-1") == ("login" in row["true_labels"]) for row in changes)
