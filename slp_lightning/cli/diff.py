@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from slp_lightning.runs.diff import Diff
 
 _LABELS_SHOWN, _ROWS_SHOWN, _LETTERS_SHOWN = 8, 5, 70
+_FEW_ROWS = 100
 
 
 class _Parser(ArgumentParser):
@@ -43,6 +44,8 @@ def run(args: list[str]) -> int:
         print(json.dumps(_as_builtins(diff), indent=2))
     else:
         _show(diff, given.output)
+    if len(diff.rows) < _FEW_ROWS:
+        print(f"Only {len(diff.rows)} row(s) were compared, which can hide a large change.", file=sys.stderr)
     if given.fail_if_worse and diff.worse:
         print(f"The new model is worse in {', '.join(diff.worse)}.", file=sys.stderr)
         return 1

@@ -108,5 +108,4 @@ def _announce(parts: np.ndarray, run: str | Path) -> None:
         log.info(
             "Keeping the splits of %s: %s train, %s val, %s test. New rows: %s.", run, train, val, test, new
         )
-        if (parts == UNDEALT).any():
-            log.info("New test rows move the figures too, so compare the two models with `diff`.")
+        log.info("Compare the two models with `diff`, which scores both on the same rows and labels.")

@@ -114,7 +114,9 @@ def test_keeping_what_cannot_be_kept_is_not_silent(home, capsys, caplog):
 def test_diff_scores_both_on_the_unseen_rows_and_shared_labels(home, capsys):
     capsys.readouterr()
     run("diff", home / "old", home / "new/best.ckpt", "--data.test", home / "grown.csv", "--json")
-    found = json.loads(capsys.readouterr().out)
+    said = capsys.readouterr()
+    found = json.loads(said.out)
+    assert f"Only {found['rows']} row(s) were compared" in said.err
     lines, tested = lines_of(home / "grown.csv"), set(np.load(home / "new/test_scores.npz")["ids"].tolist())
     seen = {text for id_, text, _ in lines if id_ not in tested}
     unseen = [line for line in lines if line[1] not in seen]
