@@ -22,7 +22,13 @@ CASES = {
     "name": {"train": "older.csv", "labels": "names.txt"},
     "appended": {"train": "appended.csv"},
     "extra": {"train": "older.csv", "extra": "extra.csv"},
+    "coded": {"train": "older.csv", "extra": "coded.csv"},
 }
+
+
+def coded(names: list[str], hidden: list[str]) -> list[str]:
+    """The names, with a code that says nothing in place of each hidden one."""
+    return [f"T{hidden.index(name)}" if name in hidden else name for name in names]
 
 
 def write_files(train: Rows, folder: Path) -> list[str]:
@@ -37,12 +43,13 @@ def write_files(train: Rows, folder: Path) -> list[str]:
     names, before = np.array(train.label_names), targets.copy()
     before[:, hidden] = False
 
-    def lines(tags: np.ndarray, rows: list[int]) -> list[tuple[str, str, str]]:
+    def lines(tags: np.ndarray, rows: list[int], names: np.ndarray = names) -> list[tuple[str, str, str]]:
         return [(train.ids[row], train.inputs[row], "|".join(names[tags[row]])) for row in rows]
 
     everything = list(range(len(train)))
     older, extra = lines(before, sorted(set(everything) - set(shown))), lines(targets, shown)
     tables = {"whole": lines(targets, everything), "older": older, "extra": extra, "appended": older + extra}
+    tables["coded"] = lines(targets, shown, np.array(coded(train.label_names, names[hidden].tolist())))
     for name, rows in tables.items():
         with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([("id", "text", "tags"), *rows])
@@ -59,7 +66,8 @@ def measure(case: str, folder: Path, test: Rows, hidden: list[str]) -> None:
     decided = dict(zip(predictor.label_names, predictor.decide(test.inputs, 256)[1].T, strict=True))
 
     def f1(names: list[str], average: str) -> str:
-        predicted = np.transpose([decided.get(name, np.zeros(len(test), dtype=bool)) for name in names])
+        called = coded(names, hidden) if case == "coded" else names
+        predicted = np.transpose([decided.get(name, np.zeros(len(test), dtype=bool)) for name in called])
         return f"{100 * f1_score(test.with_labels(names).targets.toarray(), predicted, average=average):.1f}"
 
     others = [name for name in test.used_labels if name not in hidden]

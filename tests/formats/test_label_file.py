@@ -43,10 +43,19 @@ def test_every_form_gives_the_same_meanings(name, tmp_path):
         ("a.csv", "refund\nlogin\n", {"refund": Meaning(), "login": Meaning()}),
         ("a.csv", "Tag\nrefund\n", {"refund": Meaning()}),
         ("a.yaml", "a: money back\nb: [c, d]", {"a": Meaning("money back"), "b": Meaning("", ("c", "d"))}),
+        ("a.yaml", "- a: money back\n- b", {"a": Meaning("money back"), "b": Meaning()}),
+        ("a.json", '{"name": "a", "description": "money back"}', {"a": Meaning("money back")}),
+        ("a.yaml", "name: Its title\nprice:", {"name": Meaning("Its title"), "price": Meaning()}),
     ],
 )
 def test_short_forms(name, text, expected, tmp_path):
     assert read_label_file(written(tmp_path / name, text)) == expected
+
+
+def test_a_first_name_that_reads_like_a_header_is_not_dropped_in_silence(tmp_path, caplog):
+    with caplog.at_level("INFO", logger="slp_lightning"):
+        assert list(read_label_file(written(tmp_path / "a.txt", "genre\nprice\n"))) == ["price"]
+    assert "'genre' is taken for the header" in caplog.text
 
 
 @pytest.mark.parametrize(

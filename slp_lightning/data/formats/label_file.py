@@ -88,6 +88,8 @@ def _table_entries(path: Any) -> Iterator[_Entry]:
         columns = {"name": block.table.columns[0]}
     else:
         columns = _fields([name for name in table.columns if name not in table.unnamed], table.path)
+        if len(table.columns) == 1 and not is_frame(path):
+            log.info("%s: %r is taken for the header, not for a label.", table.path, table.columns[0])
     if "name" not in columns:
         raise InputError(
             f"{table.path} has no column called 'name' or 'label'; it has {some_of(table.columns)}. Give it "
@@ -132,16 +134,28 @@ def _nested_entries(path: Any) -> Iterator[_Entry]:
         root = root if isinstance(root.value[0][1], yaml.ScalarNode) else root.value[0][1]
     if isinstance(root, yaml.ScalarNode):
         raise InputError(f"{path} must be a list of labels, or hold one `name: description` a line.")
-    for item in root.value if root else ():
+    items = root.value if root else []
+    if isinstance(root, yaml.MappingNode) and _is_one_label([plain(key, 0) for key, _ in items]):
+        items = [root]
+    for item in items:
         key, node = item if isinstance(item, tuple) else (None, item)
         where = f"{path}, line {(key or node).start_mark.line + 1}"
         yield _nested_entry(where, key and plain(key, 0), plain(node))
+
+
+def _is_one_label(keys: list[str]) -> bool:
+    """Whether these keys are a name and its other fields, rather than labels that are called so."""
+    loose = set(map(loose_name, keys))
+    others = loose - set(_FIELDS["name"])
+    return len(loose) == len(others) + 1 > 1 and others <= {*_FIELDS["description"], *_FIELDS["synonyms"]}
 
 
 def _nested_entry(where: str, name: str | None, value: Any) -> _Entry:
     """One item of a list, which has no `name` of its own, or of a mapping."""
     if isinstance(value, dict):
         fields = {field: value[key] for field, key in _fields(list(value), where).items()}
+        if name is None and len(value) == 1 and not fields:
+            return _nested_entry(where, *value.popitem())
         if value and not fields:
             raise InputError(f"{where}: {some_of(value)} is not understood. {_SHAPE}")
         return _Entry(where, **({"name": ""} | fields | ({} if name is None else {"name": name})))
