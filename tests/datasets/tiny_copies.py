@@ -18,6 +18,11 @@ from slp_lightning.data.benchmarks import ren_cecps, semeval
 from slp_lightning.data.benchmarks.table_sets import TABLE_SETS
 from slp_lightning.data.formats.voc import VOC_LABELS
 
+_TOPICS = ["earn", "grain", "wheat", "cocoa", "tin"]
+_EMOTIONS = ["neutral", "joy", "anger", "grief", "pride"]
+# A text names its labels, so a model that knows these words can learn them.
+LABEL_WORDS = sorted({*_TOPICS, *_EMOTIONS, *semeval.LABELS, *ren_cecps.LABELS})
+
 
 def write_tiny_copies(root):
     root = Path(root)
@@ -41,7 +46,7 @@ def _write(path, text, encoding="utf-8"):
 
 
 def _reuters(root):
-    topics = ["earn", "grain", "wheat", "cocoa", "tin"]
+    topics = _TOPICS
     names = [f"test/{row}" for row in range(10)] + [f"training/{row}" for row in range(10, 50)]
     (root / "reuters").mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(root / "reuters" / "reuters.zip", "w") as archive:
@@ -63,7 +68,7 @@ def _semeval(root):
 
 
 def _goemotions(root):
-    names = ["neutral", "joy", "anger", "grief", "pride"]
+    names = _EMOTIONS
     _write(root / "goemotions" / "emotions.txt", "\n".join(names))
     for split, rows in {"train": range(30), "dev": range(30, 40), "test": range(40, 50)}.items():
         positions = [",".join(map(str, labels_of(row, range(len(names))))) for row in rows]
@@ -106,9 +111,13 @@ def _tag_sets(root):
         pq.write_table(pa.Table.from_pylist(tagged_rows(rows)), root / "tib_sid" / f"{tib_sid}.parquet")
 
 
-def _image(path, seed):
+def _image(path, row, num_labels):
+    """Noise, with a bright stripe for each of the row's labels."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(seed).integers(256, size=(24, 32, 3), dtype=np.uint8)).save(path)
+    pixels = np.random.default_rng(row).integers(32, size=(24, 32, 3), dtype=np.uint8)
+    for label in labels_of(row, range(num_labels)):
+        pixels[:, 6 * label : 6 * label + 6, label % 3] = 255
+    Image.fromarray(pixels).save(path)
 
 
 def _voc(root):
@@ -120,7 +129,7 @@ def _voc(root):
                 for name in labels_of(row, VOC_LABELS[:5])
             )
             _write(folder / "Annotations" / f"{row:06}.xml", f"<annotation>{objects}</annotation>")
-            _image(folder / "JPEGImages" / f"{row:06}.jpg", row)
+            _image(folder / "JPEGImages" / f"{row:06}.jpg", row, 5)
         _write(folder / "ImageSets" / "Main" / f"{split}.txt", "".join(f"{row:06}\n" for row in rows))
     _write(root / "mlt_splits" / "voc_mlt" / "train_ids.txt", "".join(f"{row:06}\n" for row in range(12)))
 
@@ -140,7 +149,7 @@ def _coco(root):
         }
         _write(root / "coco" / "annotations" / f"instances_{split}.json", json.dumps(document))
         for row in rows:
-            _image(root / "coco" / split / f"{row:012}.jpg", row)
+            _image(root / "coco" / split / f"{row:012}.jpg", row, len(categories))
     _write(root / "mlt_splits" / "coco_mlt" / "train_ids.txt", "".join(f"{row}\n" for row in range(1, 13)))
 
 

@@ -80,12 +80,15 @@ def write_table(path, count=80, seed=0):
     return write_csv(path, ["a", "b", "c", "d", "colour", "tags"], rows)
 
 
-def write_transformer(folder, dropout=0.1):
-    """A one-layer BERT with random weights, as `save_pretrained` writes it."""
+def write_transformer(folder, dropout=0.1, more_words=(), keen=False):
+    """A one-layer BERT with random weights, as `save_pretrained` writes it.
+
+    A `keen` one starts as a sum over the words, so that a head can learn from it in a few steps.
+    """
     from tokenizers import Tokenizer, models, pre_tokenizers, processors
     from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 
-    words = ["[PAD]", "[UNK]", "[CLS]", *CUES.values(), *FILLER]
+    words = ["[PAD]", "[UNK]", "[CLS]", *CUES.values(), *FILLER, *more_words]
     tokenizer = Tokenizer(models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 2)])
@@ -93,14 +96,19 @@ def write_transformer(folder, dropout=0.1):
     torch.manual_seed(0)
     config = BertConfig(
         vocab_size=len(words),
-        hidden_size=8,
+        hidden_size=32 if keen else 8,
+        initializer_range=0.2 if keen else 0.02,
         num_hidden_layers=1,
         num_attention_heads=2,
         intermediate_size=16,
         hidden_dropout_prob=dropout,
         attention_probs_dropout_prob=dropout,
     )
-    BertModel(config).save_pretrained(folder)
+    model = BertModel(config)
+    for name, weights in model.state_dict().items():
+        if keen and any(part in name for part in ("position_embeddings", "token_type", "query")):
+            weights.zero_()
+    model.save_pretrained(folder)
     return folder
 
 

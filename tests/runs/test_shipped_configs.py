@@ -5,20 +5,34 @@ import pytest
 
 from slp_lightning import Predictor
 from slp_lightning.runs.layers import layer, shipped_configs
-from tests.datasets.tiny_copies import write_tiny_copies
+from tests.datasets.tiny_copies import LABEL_WORDS, write_tiny_copies
 from tests.runs.support import (
     QUIET,
     logits_of,
     metrics_of,
     run,
     write_config,
+    write_images,
     write_recipe,
+    write_table,
+    write_texts,
     write_transformer,
 )
 
 METHODS = sorted(path.stem for path in (shipped_configs() / "methods").glob("*.yaml"))
 BENCHMARKS = sorted(path.stem for path in (shipped_configs() / "benchmarks").glob("[!_]*.yaml"))
+KINDS = ("text", "image", "table")
+# Epochs, the head's learning rate and the encoder's. A deep head cannot follow features that change quickly.
+PACE_OF_DEEP_HEADS = {
+    "c2ae": (12, 0.0002, 0.001),
+    "clif": (6, 0.001, 0.0001),
+    "dela": (8, 0.003, 0.001),
+    "dela_slp": (8, 0.003, 0.001),
+    "mpvae": (14, 0.002, 0.003),
+    "paca": (14, 0.002, 0.003),
+}
 NEED_FIXED_FEATURES = ("lift", "llsf")
+SMALL_CNN = {"size": 8, "width": 8}
 FROZEN_IMAGE_ENCODER = {
     "class_path": "TimmEncoder",
     "name": "test_resnet",
@@ -39,46 +53,83 @@ def tiny_copies(tmp_path_factory):
     return write_tiny_copies(tmp_path_factory.mktemp("data"))
 
 
-@pytest.mark.parametrize("kind", ["text", "image", pytest.param("table", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_trains_on_every_task(recipes, tmp_path, kind, method):
-    extra = {"data.test": None}
-    if method in NEED_FIXED_FEATURES and kind != "table":
-        extra["model.encoder"] = FROZEN_IMAGE_ENCODER if kind == "image" else {"frozen": True}
+@pytest.fixture(scope="module")
+def val_files(recipes):
+    """Enough rows that guessing stays near the labels' mean rate, which is a mAP of 0.31."""
+    writers = {"text": write_texts, "image": write_images, "table": write_table}
+    return {kind: str(write(recipes[kind].parent / "many.csv", 80, 3)) for kind, write in writers.items()}
+
+
+@pytest.fixture(scope="module")
+def keen_bert(tmp_path_factory):
+    return str(write_transformer(tmp_path_factory.mktemp("bert"), 0, LABEL_WORDS, keen=True))
+
+
+def for_epochs(epochs):
+    """Validated once, and with no checkpoints on the way, which would take most of the time."""
+    return {"max_epochs": epochs, "check_val_every_n_epoch": epochs, "enable_checkpointing": False}
+
+
+def methods_and_tasks():
+    """A loss sees only logits, so the methods that set nothing else take the tasks in turn."""
+    for position, method in enumerate(METHODS):
+        config = layer([f"configs/methods/{method}.yaml"])
+        only_a_loss = list(config) == ["model"] and list(config["model"]) == ["loss"]
+        for kind in [KINDS[position % 3]] if only_a_loss else KINDS:
+            is_slow = kind == "table" or method in ("mpvae", "paca")
+            yield pytest.param(method, kind, marks=[pytest.mark.slow] * is_slow)
+
+
+@pytest.mark.parametrize(("method", "kind"), list(methods_and_tasks()))
+def test_every_method_learns(recipes, val_files, keen_bert, tmp_path, kind, method):
+    epochs, lr, encoder_lr = PACE_OF_DEEP_HEADS.get(method, (6, None, 0.005))
+    extra = {
+        "data": {"val": val_files[kind], "test": None, "batch_size": 8 if kind == "image" else 16},
+        "trainer": for_epochs(min(epochs, 6) if kind == "table" else epochs),
+    }
+    if lr:
+        extra["model.optimizer.lr"] = lr
+    if kind == "text":
+        extra["model.encoder"] = {"name": keen_bert, "frozen": method in NEED_FIXED_FEATURES}
+    elif kind == "image":
+        extra["model.encoder"] = FROZEN_IMAGE_ENCODER if method in NEED_FIXED_FEATURES else SMALL_CNN
+    if kind != "table" and method not in NEED_FIXED_FEATURES:
+        extra["model.encoder_lr"] = encoder_lr
     configs = [recipes[kind], f"configs/methods/{method}.yaml", write_config(tmp_path / "extra.yaml", extra)]
-    run("fit", *(f"--config={config}" for config in configs), "--run_dir", "run", "--trainer.max_epochs", 1)
-    logits = logits_of(tmp_path / "run", "val")
-    assert np.isfinite(logits).all() and logits.std() > 0
+    run("fit", *(f"--config={config}" for config in configs), "--run_dir", "run")
+    assert metrics_of(tmp_path / "run")["val/map"] > 0.5
     if kind == "table":
         run("validate", "--ckpt_path", "run/best.ckpt", "--run_dir", "again")
-        np.testing.assert_array_equal(logits_of(tmp_path / "again", "val"), logits)
+        np.testing.assert_array_equal(
+            logits_of(tmp_path / "again", "val"), logits_of(tmp_path / "run", "val")
+        )
 
 
 @pytest.mark.parametrize(
     "benchmark",
     [pytest.param(name, marks=[pytest.mark.slow] * name.startswith(("voc", "coco"))) for name in BENCHMARKS],
 )
-def test_every_benchmark_runs_on_a_tiny_copy(tiny_copies, tmp_path, capsys, benchmark):
+def test_every_benchmark_learns_a_tiny_copy(tiny_copies, keen_bert, tmp_path, capsys, benchmark):
     config = f"configs/benchmarks/{benchmark}.yaml"
-    small = {**QUIET, "data": {"root": str(tiny_copies), "allow_partial": True, "download": False}}
+    small = {"data": {"root": str(tiny_copies), "allow_partial": True, "download": False}}
     task = layer([config])["model"]["class_path"]
     if task == "TextTask":
-        small["model.encoder.name"] = str(write_transformer(tmp_path / "bert"))
+        small |= {"model": {"encoder": {"name": keen_bert}, "encoder_lr": 0.003}}
+        small |= {"model.optimizer.lr": 0.05, "trainer": for_epochs(20)}
     elif task == "ImageTask":
-        small["model.encoder"] = {"weights": None, "size": 32}
-    run(
-        "fit",
-        "-c",
+        small |= {"model": {"encoder": {"weights": None, "size": 32, "augment": False}, "encoder_lr": 1e-6}}
+        small |= {"model.optimizer.lr": 0.5, "trainer": for_epochs(6)}
+    else:
+        small |= {"data.batch_size": 16, "model.optimizer.lr": 0.2, "trainer": for_epochs(4)}
+        small |= {"model.schedule.warmup_epochs": 0}
+    layers = [
         config,
-        "-c",
+        write_config(tmp_path / "quiet.yaml", QUIET),
         write_config(tmp_path / "small.yaml", small),
-        "--trainer.max_epochs",
-        1,
-        "--run_dir",
-        "run",
-    )
+    ]
+    run("fit", *(f"--config={path}" for path in layers), "--run_dir", "run")
     assert "Partial copy" in capsys.readouterr().out
-    assert 0 < metrics_of(tmp_path / "run")["test/map"] <= 1
+    assert metrics_of(tmp_path / "run")["test/map"] > 0.65
 
 
 @pytest.mark.parametrize("kind", ["text", "image", "table"])
