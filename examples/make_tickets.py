@@ -49,10 +49,10 @@ def ticket(rng: random.Random) -> tuple[str, str]:
     tags = list(dict.fromkeys(rng.choices(names, weights, k=rng.choice([1, 1, 2, 2, 3]))))
     said = [rng.choice(VAGUE if rng.random() < 0.12 else TOPICS[tag].split("; ")) for tag in tags]
     text = f"{rng.choice(OPENINGS)} {', and '.join(said)}. {rng.choice(ENDINGS)}"
-    text = "".join(letter for letter in text if rng.random() > 0.03).strip()
-    if rng.random() < 0.04:
+    text = "".join(letter for letter in text if rng.random() > 0.015).strip()
+    if rng.random() < 0.03:
         tags[0] = rng.choices(names, weights)[0]
-    elif len(tags) > 1 and rng.random() < 0.2:
+    elif len(tags) > 1 and rng.random() < 0.05:
         tags.pop()
     return f"{text} (order {rng.randrange(10_000, 100_000)})", "|".join(dict.fromkeys(tags))
 
@@ -73,7 +73,7 @@ def main() -> None:
     for name, lines in files.items():
         with Path(name).open("w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(lines)
-    sys.stdout.write(f"Wrote {', '.join(files)}.\n")
+    print(f"Wrote {', '.join(files)}.")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ from slp_lightning.inputs import Meaning, take_inputs
 from slp_lightning.models.blank_texts import blank_texts
 from slp_lightning.models.scorers import Scorer
 
+__all__ = ["ImageFiles", "TableFiles", "TextFiles"]
+
 log = logging.getLogger(__name__)
 
 

@@ -19,6 +19,8 @@ from slp_lightning.errors import InputError
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.inputs import Inputs, Kind
 
+__all__ = ["MultiLabelDataModule", "Splits"]
+
 Split = Literal["train", "val", "test"]
 
 

@@ -19,6 +19,8 @@ from slp_lightning.evaluation.top_logits import (
 )
 from slp_lightning.storage import atomic_path
 
+__all__ = ["Scores"]
+
 
 @dataclass(frozen=True)
 class Scores:

@@ -16,6 +16,8 @@ from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_logits import Logits, Mask, Targets
 from slp_lightning.progress import stage
 
+__all__ = ["AtPrecision", "Fixed", "Global", "OverallPrecision", "PerLabel", "ThresholdRule"]
+
 if TYPE_CHECKING:
     from slp_lightning.evaluation.calibration import Calibration
 

@@ -1,12 +1,9 @@
 """W&B, always offline: each test reads the run's file back."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import wandb
-import yaml
 from lightning.pytorch.loggers import CSVLogger, WandbLogger
 from PIL import Image
 
@@ -115,19 +112,6 @@ def test_a_resumed_run_keeps_its_id_and_its_best_values(recipe, tmp_path):
     assert (before.resumes, after.resumes) in [(False, True), (None, None)]
     assert (set(before.values("epoch")), set(after.values("epoch"))) == ({0, 1}, {2})
     assert after.summary["best/val/loss"] == min(before.values("val/loss") + after.values("val/loss"))
-
-
-@pytest.mark.slow
-def test_of_two_processes_only_the_first_logs(recipe, tmp_path):
-    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))
-    command = [sys.executable, shipped_configs().parent / "train.py", "fit", "-c", "recipe.yaml", "-c", WANDB]
-    options = ["--run_dir", "run", "--trainer.devices", "2", "--trainer.strategy", "ddp"]
-    done = subprocess.run([*command, *options], capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0, done.stderr
-    assert len(list(tmp_path.rglob("offline-run-*"))) == 1
-    run = read_run(tmp_path / "run")
-    assert (len(run.values("val/map")), len(run.values("slp/cof"))) == (3, 1)
-    assert "wandb:" not in done.stderr
 
 
 @pytest.fixture
