@@ -126,6 +126,7 @@ class FinishedModel:
 
     def describe(self) -> dict[str, Any]:
         """All but the weights, as the entries of a checkpoint."""
+        held_out = {split: torch.from_numpy(keys) for split, keys in (self.held_out_rows or {}).items()}
         return {
             **{name: getattr(self, name) for name in _BUILTINS},
             "scorer": self.scorer.describe(),
@@ -133,8 +134,7 @@ class FinishedModel:
             "calibration": {key: torch.tensor(value) for key, value in vars(self.calibration).items()},
             "top_k": self.top_k,
             "companions": None if self.companions is None else torch.from_numpy(self.companions),
-            "held_out_rows": self.held_out_rows
-            and {split: torch.from_numpy(keys) for split, keys in self.held_out_rows.items()},
+            "held_out_rows": None if self.held_out_rows is None else held_out,
         }
 
     @classmethod

@@ -57,6 +57,7 @@ class FileCommandParser(CommandParser):
 
     def parse(self, args: list[str]) -> argparse.Namespace:
         # Options copied from a `fit` command work too.
+        args = [arg.removeprefix("--data.train=") for arg in args if arg != "--data.train"]
         settings, unknown = self.parse_known_args([re.sub(r"^--data\.", "--", arg) for arg in args])
         if unknown:
             known = [f"--{name}" for name in vars(settings) if name != "path"]

@@ -39,9 +39,7 @@ def intervals(
             found[scope + name] = _interval(value, _variance(others), support.sum())
     for name, by_row in headline_by_row(cells, calibration).items():
         defined = by_row[~np.isnan(by_row)]
-        mean, variance = (
-            ratio_or_nan(x, np.array(len(defined))) for x in (defined.sum(), _variance(defined))
-        )
+        mean, variance = ratio_or_nan(np.array([defined.sum(), _variance(defined)]), np.full(2, len(defined)))
         found[name] = _interval(float(mean), float(variance), len(defined))
 
     values = {

@@ -94,7 +94,9 @@ class Sketches:
 
     def is_named_in(self, views: Views) -> np.ndarray:
         """For each label, whether any of these rows has its name."""
-        return self._has_name(views).any(axis=0) if self.names else np.zeros(len(self.named_shares), bool)
+        if not self.names:
+            return np.zeros(len(self.named_shares), bool)
+        return np.asarray(self._has_name(views).any(axis=0))
 
     def _has_name(self, views: Views) -> np.ndarray:
         return self._match(present(views.bags["text"][1]), "grams") > _MATCH

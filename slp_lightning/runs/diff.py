@@ -88,10 +88,10 @@ def diff_models(
     """
     old, new = (_load(Path(path).expanduser(), trust_checkpoint) for path in (old_path, new_path))
     protect([source, *vars(reading := reading or ReadOptions()).values()])
-    if output := output and Path(output).expanduser():
-        require_writable(output)
-        if output.suffix.lower() != ".csv" or output.is_dir():
-            raise InputError(f"--output is {str(output)!r}, but must be a file whose name ends in .csv.")
+    if file := Path(output).expanduser() if output else None:
+        require_writable(file)
+        if file.suffix.lower() != ".csv" or file.is_dir():
+            raise InputError(f"--output is {str(file)!r}, but must be a file whose name ends in .csv.")
     old_names, new_names = set(old.label_names), set(new.label_names)
     if not (shared := [name for name in old.label_names if name in new_names]):
         raise InputError(
@@ -125,8 +125,8 @@ def diff_models(
             removed=[LabelChange(name, count, f1, None) for name, count, f1 in _own_labels(before, removed)],
             changed_rows=row_changes(before, after, shared),
         )
-    if output:
-        _write_changed_rows(diff, output)
+    if file:
+        _write_changed_rows(diff, file)
     return diff
 
 

@@ -75,3 +75,10 @@ def test_public_files_need_no_options(summary, name, rows, labels, unlabelled):
     found = summary(path)
     assert found["rows"] == (rows or len(path.read_text().split()))
     assert (len(found["label_counts"]), found["unlabelled_rows"]) == (labels, unlabelled)
+
+
+def test_options_copied_from_fit_work(tmp_path, summary, capsys):
+    path = write(tmp_path / "a.csv", CONTENT)
+    for train in (["--data.train", str(path)], [f"--data.train={path}"]):
+        run([*train, "--data.label_columns", "tags", "--json"])
+        assert json.loads(capsys.readouterr().out) == summary(path)

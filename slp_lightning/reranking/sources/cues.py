@@ -9,7 +9,6 @@ from slp_lightning.reranking.matrices import (
     row_of_entries,
     slices_of_work,
     stacked,
-    transposed,
     with_values,
 )
 from slp_lightning.reranking.sources.base import Evidence, Lead, Source, Training
@@ -34,10 +33,7 @@ class Cues(Source):
         return bool(training.views.bags) and not training.has_network
 
     def fit(self, training: Training, rows: np.ndarray) -> None:
-        rows_by_word, targets = (
-            transposed(training.views.bags["text"][0][rows].sign()),
-            training.targets[rows],
-        )
+        rows_by_word, targets = training.views.bags["text"][0][rows].sign().T.tocsr(), training.targets[rows]
         self.word_rows, self.label_rows = rows_by_word.sum(axis=1), targets.sum(axis=0)
         pieces = []
         for words in slices_of_work(rows_by_word.indptr, _ENTRIES_AT_ONCE):
