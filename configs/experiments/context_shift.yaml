@@ -2,10 +2,10 @@
 title: ContextShift
 datasets:
   SemEval: configs/cpu/semeval_frozen.yaml
-  Reuters: configs/cpu/reuters_frozen.yaml
   emotions: {config: configs/table.yaml, set: {data: {class_path: TableBenchmark, name: emotions, batch_size: 256}}}
   yeast: {config: configs/table.yaml, set: {data: {class_path: TableBenchmark, name: yeast, batch_size: 256}}}
   enron: {config: configs/table.yaml, set: {data: {class_path: TableBenchmark, name: enron, batch_size: 256}}}
+  corel5k: {config: configs/table.yaml, set: {data: {class_path: TableBenchmark, name: corel5k, batch_size: 256}}}
 methods:
   BCE: erm
   BCE+ContextShift: context_shift
