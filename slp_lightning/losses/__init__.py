@@ -3,6 +3,7 @@
 from slp_lightning.losses.asl import ASL
 from slp_lightning.losses.bce import BCE
 from slp_lightning.losses.class_balanced import ClassBalanced
+from slp_lightning.losses.compactness import Compactness
 from slp_lightning.losses.context_shift import ContextShift
 from slp_lightning.losses.focal import Focal
 from slp_lightning.losses.inverse_frequency import InverseFrequency
@@ -30,6 +31,7 @@ __all__ = [
     "ZLPR",
     "BaseLoss",
     "ClassBalanced",
+    "Compactness",
     "ContextShift",
     "Focal",
     "InverseFrequency",
