@@ -124,8 +124,8 @@ def _metrics_table(changes: dict[str, "MetricChange"]) -> Table:
     table = _table("%", "old", "new", "change", "95% interval", "p")
     table.add_column("")
     for key, one in changes.items():
-        interval = " to ".join(f"{100 * end:+.1f}" for end in one.interval) if one.interval else "n/a"
-        figures = (_percent(one.old), _percent(one.new), f"{100 * one.change:+.1f}")
+        interval = " to ".join(f"{100 * end:+z.1f}" for end in one.interval) if one.interval else "n/a"
+        figures = (_percent(one.old), _percent(one.new), f"{100 * one.change:+z.1f}")
         table.add_row(COMPARED[key], *figures, interval, f"{one.p_value:.3f}", one.verdict)
     return table
 
