@@ -47,7 +47,12 @@ class Choice:
 
 
 def choose(
-    kind: Kind, num_rows: int, num_labels: int, needs_network: bool = False, reads_names: bool = False
+    kind: Kind,
+    num_rows: int,
+    num_labels: int,
+    needs_network: bool = False,
+    reads_names: bool = False,
+    has_new_labels: bool = False,
 ) -> Choice:
     """The quick recipe for such data. For texts and tables it downloads nothing."""
 
@@ -78,9 +83,9 @@ def choose(
         return chosen("auto/table.yaml", "a small MLP, and a reranker that also looks at similar rows")
     if reads_names:
         why = "an image-text model can match the labels' names with the images, which helps rare labels most"
-        return chosen(
-            "image_names.yaml", why, {"model.encoder.grid": 2} if num_rows > _MOST_IMAGES_IN_MEMORY else {}
-        )
+        # The reranker cannot match an image with a name, so a new label is left to the network.
+        recipe = "image_names.yaml" if has_new_labels else "auto/image_names.yaml"
+        return chosen(recipe, why, {"model.encoder.grid": 2} if num_rows > _MOST_IMAGES_IN_MEMORY else {})
     if num_rows <= _MOST_IMAGES_IN_MEMORY:
         return chosen("auto/image.yaml", "a frozen encoder sees each image once, and needs few examples")
     if torch.cuda.is_available():
@@ -139,7 +144,9 @@ def set_up(config: Config, options: Sequence[str] = (), splits: Splits | None = 
     train, num_rows = rows.train, len(rows.train) + len(rows.val or ())
     can_fine_tune = num_rows > _MOST_IMAGES_IN_MEMORY and torch.cuda.is_available()
     reads_names = should_read_names(train, config, options, can_fine_tune)
-    choice = choose(train.kind, num_rows, len(train.label_names), needs_network, reads_names)
+    choice = choose(
+        train.kind, num_rows, len(train.label_names), needs_network, reads_names, bool(train.new_labels)
+    )
     log.info(choice.reason)
     setup = Setup(config, options, choice, rows, started)
     if not splits and setup.parser.config.get("model.init_args.init_from"):

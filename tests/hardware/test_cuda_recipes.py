@@ -64,7 +64,7 @@ def test_a_recipe_fits_resumes_tests_and_predicts(recipe, monkeypatch):
         small["trainer.limit_train_batches"] = 2
     else:
         small["data.train"] = str(write_rows(Path("train.csv"), 50))
-    if write_rows is write_images and recipe != "image_names":
+    if write_rows is write_images and not recipe.endswith("image_names"):
         small["model.encoder.size"] = 16
     if recipe == "auto/many_labels":
         small["rerank"] = {"sentence_encoder": sentence_encoder}

@@ -146,6 +146,18 @@ def test_the_export_is_one_graph_that_takes_pixels(trained):
     np.testing.assert_allclose(Model("onnx").logits(list(PIXELS[:5])), expected, atol=1e-3)
 
 
+@pytest.mark.slow
+def test_with_no_new_label_auto_reranks_and_the_export_agrees(trained):
+    folder = trained[0]
+    options = ["--data.train", str(folder / "train.csv"), "--model.encoder.name", str(folder / "siglip")]
+    result = fit(["configs/auto.yaml", QUIET, {"trainer.max_epochs": 1}], [*options, "--run_dir", "run"])
+    assert "configs/auto/image_names.yaml" in result.notes[0]
+    export(Path("run/best.ckpt"), "onnx")
+    expected = Predictor.load("run/best.ckpt").logits(list(PIXELS[60:]))
+    assert roc_auc_score(trained[1][60:, :3], expected) > 0.75
+    np.testing.assert_allclose(Model("onnx").logits(list(PIXELS[60:])), expected, atol=1e-2)
+
+
 def images_of(*names, **fields):
     return Rows(
         kind="image",

@@ -6,6 +6,7 @@ import pytest
 from slp_lightning import Predictor
 from slp_lightning.runs.layers import layer, shipped_configs
 from tests.datasets.tiny_copies import LABEL_WORDS, write_tiny_copies
+from tests.recipes.image_text_model import write_image_text_model
 from tests.runs.support import (
     QUIET,
     logits_of,
@@ -116,6 +117,9 @@ def test_every_benchmark_learns_a_tiny_copy(tiny_copies, keen_bert, tmp_path, ca
     if task == "TextTask":
         small |= {"model": {"encoder": {"name": keen_bert}, "encoder_lr": 0.003}}
         small |= {"model.optimizer.lr": 0.05, "trainer": for_epochs(20)}
+    elif benchmark.endswith("_names"):
+        small |= {"model.encoder": {"name": str(write_image_text_model(tmp_path / "siglip")), "grid": 4}}
+        small |= {"model.optimizer.lr": 0.2, "trainer": for_epochs(15)}
     elif task == "ImageTask":
         small |= {"model": {"encoder": {"weights": None, "size": 32, "augment": False}, "encoder_lr": 1e-6}}
         small |= {"model.optimizer.lr": 0.5, "trainer": for_epochs(6)}

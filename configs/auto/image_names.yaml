@@ -1,0 +1,3 @@
+# Images whose labels are named in words: image_names.yaml, reranked.
+extends: [../image_names.yaml]
+rerank: true
