@@ -47,6 +47,7 @@ ROWS = {
     "GoEmotions, text_fast": (f"{TEXT_FAST} --data GoEmotions", 3),
     "GoEmotions, plain BCE": (f"{TEXT_FAST} --data GoEmotions {PLAIN}", 3),
     "delicious as text, text_fast": (f"{TEXT_FAST} {DELICIOUS_FILES}", 1),
+    "VOC sample, auto/image": (f"-c configs/auto/image.yaml {VOC}", 3),
     "VOC sample, image_fast": (f"-c configs/image_fast.yaml {VOC}", 3),
     "VOC sample, plain BCE": (f"-c configs/cpu/voc_frozen.yaml -c configs/methods/erm.yaml {VOC}", 3),
     "corel5k, table": (f"{TABLE} corel5k", 3),
