@@ -75,11 +75,7 @@ def test_raw_logits_invert_the_map():
 def test_worked_values():
     logits = np.log(np.array([[9, 1 / 3, 1 / 19], [1 / 19, 1 / 3, 9]], dtype=np.float32) * 1.0001)
     metrics = top(logits, np.array([[1, 0, 1], [0, 1, 0]]), np.array([1.0, 2.0, 4.0]))
-    assert (metrics["precision_at_1"], metrics["precision_at_3"], metrics["precision_at_5"]) == (
-        0.5,
-        0.5,
-        0.3,
-    )
+    assert [metrics[f"precision_at_{k}"] for k in (1, 3, 5)] == pytest.approx([0.5, 0.5, 0.3])
     assert metrics["ps_precision_at_1"] == pytest.approx(1 / (4 + 2))
     second = 1 / np.log2(3)
     found, best = (1 + 4 / 2) / (1 + second) + 2 * second, (4 + second) / (1 + second) + 2
