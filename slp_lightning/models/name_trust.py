@@ -6,8 +6,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-# In standard errors. Names that pass it by luck still get only the little weight that they earn.
-_LEAST_SIGNIFICANCE = 3.0
+# In standard errors. On a few images of each label, codes passed 3 in up to 8% of draws, and can then
+# outweigh the head. Real names pass 4 with eight images in all.
+_LEAST_SIGNIFICANCE = 4.0
 # The standard deviations of the priors: of a shared weight, a label's own factor and a label's own offset.
 _WEIGHT_SPREAD, _FACTOR_SPREAD, _OFFSET_SPREAD = 1.0, 0.3, 1.0
 _UNTESTED_WEIGHT = 0.7
