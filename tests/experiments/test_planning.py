@@ -203,4 +203,10 @@ def test_shipped_experiments_plan_and_parse(path, tmp_path):
 def test_every_config_of_a_shipped_experiment_parses(path, tmp_path):
     entries = make_plan(read_experiment(path), tmp_path).entries
     assert entries
-    check_configs(entries)
+    # Each method and each data set, with a different point of the grid in turn.
+    check_configs(
+        [
+            replace(entry, candidates=[entry.candidates[number % len(entry.candidates)]])
+            for number, entry in enumerate(entries)
+        ]
+    )

@@ -24,7 +24,9 @@ def settings_of(name, folder):
     """The shipped recipe and the overrides."""
 
     def bert():
-        return str(write_transformer(folder / "bert"))
+        # Unknown words would give equal vectors, and rounding would choose among such neighbours and names.
+        words = sorted({word for text, tags in topic_rows(300, 0) for word in [*text.split(), *tags]})
+        return str(write_transformer(folder / "bert", more_words=words if "reranked" in name else ()))
 
     def dino():
         return {"model.encoder": {"name": str(write_vision_transformer(folder)), "size": 8}}
