@@ -77,3 +77,9 @@ def require_absent(paths: list[Path], option: str) -> None:
     """Refuse to start in a folder where these files, which are somebody else's, would be replaced."""
     if taken := ", ".join(str(path) for path in paths if path.exists()):
         raise InputError(f"This would overwrite {taken}, which it did not write. Choose another {option}.")
+
+
+def require_csv_output(output: Path) -> None:
+    require_writable(output)
+    if output.suffix.lower() != ".csv" or output.is_dir():
+        raise InputError(f"--output is {str(output)!r}, but must be a file whose name ends in .csv.")

@@ -2,18 +2,16 @@
 
 import json
 import sys
-from argparse import ArgumentParser
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from slp_lightning.cli.reading_options import add_input_options
+from slp_lightning.cli.reading_options import CommandParser, add_input_options
 from slp_lightning.data.formats import ReadOptions
-from slp_lightning.errors import InputError
 
 if TYPE_CHECKING:
     from slp_lightning.evaluation.changes import LabelChange, MetricChange
@@ -21,11 +19,6 @@ if TYPE_CHECKING:
 
 _LABELS_SHOWN, _ROWS_SHOWN, _LETTERS_SHOWN = 8, 5, 70
 _FEW_ROWS = 100
-
-
-class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}. `diff --help` lists the options.")
 
 
 def run(args: list[str]) -> int:
@@ -52,12 +45,11 @@ def run(args: list[str]) -> int:
     return 0
 
 
-def _parser() -> ArgumentParser:
-    parser = _Parser(
-        prog="slp-lightning diff",
+def _parser() -> CommandParser:
+    parser = CommandParser(
+        "diff",
         usage="%(prog)s OLD NEW --data.test FILE [OPTIONS]",
         description="Compare two finished models on the rows that neither has seen, and the labels of both.",
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("old", metavar="OLD", help="a run's folder, or its best.ckpt")

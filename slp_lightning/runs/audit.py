@@ -14,7 +14,7 @@ from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.suspects import find_suspects
 from slp_lightning.inputs import FeatureTable, Inputs, take_inputs
 from slp_lightning.models.parts import require_own_class
-from slp_lightning.overwrites import guarding, protect_inputs_of, require_writable
+from slp_lightning.overwrites import guarding, protect_inputs_of, require_csv_output
 from slp_lightning.progress import stage
 from slp_lightning.reports.mistakes import glimpse
 from slp_lightning.reports.page import write_csv
@@ -76,9 +76,7 @@ def run_in(run_dir: Path) -> RunFolder:
 
 
 def check_output(output: Path, top: int) -> None:
-    require_writable(output)
-    if output.suffix.lower() != ".csv" or output.is_dir():
-        raise InputError(f"--output is {str(output)!r}, but must be a file whose name ends in .csv.")
+    require_csv_output(output)
     if top < 1:
         raise InputError(f"--top is {top}, but must be at least 1.")
 

@@ -24,7 +24,7 @@ from slp_lightning.evaluation.top_logits import Logits, TopLogits, join_logits, 
 from slp_lightning.finished import FinishedModel
 from slp_lightning.inputs import FeatureTable, Inputs, take_inputs
 from slp_lightning.models.scorers import score_batches
-from slp_lightning.overwrites import guarding, protect, require_writable
+from slp_lightning.overwrites import guarding, protect, require_csv_output
 from slp_lightning.progress import progress, stage
 from slp_lightning.reports.page import write_csv
 from slp_lightning.runs.folder import RunFolder
@@ -89,9 +89,7 @@ def diff_models(
     old, new = (_load(Path(path).expanduser(), trust_checkpoint) for path in (old_path, new_path))
     protect([source, *vars(reading := reading or ReadOptions()).values()])
     if file := Path(output).expanduser() if output else None:
-        require_writable(file)
-        if file.suffix.lower() != ".csv" or file.is_dir():
-            raise InputError(f"--output is {str(file)!r}, but must be a file whose name ends in .csv.")
+        require_csv_output(file)
     old_names, new_names = set(old.label_names), set(new.label_names)
     if not (shared := [name for name in old.label_names if name in new_names]):
         raise InputError(
