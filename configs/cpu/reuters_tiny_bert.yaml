@@ -2,7 +2,7 @@
 extends: [../benchmarks/reuters.yaml]
 model:
   encoder: {name: google/bert_uncased_L-2_H-128_A-2, max_length: 64, pooling: mean}
-  optimizer: {lr: 3.0e-3}
+  optimizer: {lr: 3.0e-3, fused: true}  # unfused, the step over the embeddings takes a sixth of the time
   encoder_lr: 7.0e-4
   schedule: {shape: linear, warmup_epochs: 0.5}
 selection: {monitor: val/map, patience: null}
