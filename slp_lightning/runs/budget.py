@@ -72,7 +72,7 @@ def train_within_budget(
             lines.append(f"{'+ ' + name:<{_NAME_WIDTH}}{tried}")
             continue
         gain = _gain(tried.trained, best.trained, len(splits.train), rule)
-        verdict = f"{'kept' if gain > _LEAST_GAIN else 'left out'}: {100 * gain:+.1f} on the same rows"
+        verdict = f"{'kept' if gain > _LEAST_GAIN else 'left out'}: {100 * gain:+z.1f} on the same rows"
         lines.append(_line(f"+ {name}", tried, rule, verdict))
         log.info("With %s: %s.", name, verdict)
         if gain > _LEAST_GAIN:
