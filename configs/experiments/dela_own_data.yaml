@@ -6,7 +6,7 @@ datasets: [rcv1_s1, corel5k, corel16k_s1]
 methods:
   DELA: dela
   # These three are cheap, and need more epochs than the others.
-  MLP: {config: mlp, set: {trainer.max_epochs: 50, selection.patience: 10}}
+  MLP: {config: mlp, set: {trainer.max_epochs: 200, selection.patience: 10}}
   C2AE: {config: c2ae, set: {trainer.max_epochs: 100, selection.patience: 20}}
   MPVAE: {config: mpvae, set: {trainer.max_epochs: 30, selection.patience: 6}}
   LLSF: llsf
