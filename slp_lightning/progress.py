@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 _FIRST_SECONDS, _MOST_SECONDS = 3.0, 30.0
+# A stage keeps quiet while a loop inside it says how far it has come.
+_has_counted = threading.Event()
 
 
 def progress(items: Iterable[Item], what: str, total: int | None = None) -> Iterator[Item]:
@@ -30,6 +32,7 @@ def progress(items: Iterable[Item], what: str, total: int | None = None) -> Iter
             seconds = (now - started) * (total - done) / done
             left = f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
             log.info("%s: %d%%, about %s to go.", what, 100 * done // total, left)
+            _has_counted.set()
             reported, wait = now, min(2 * wait, _MOST_SECONDS)
         check_deadline()
         yield item
@@ -43,9 +46,12 @@ def stage(what: str) -> Iterator[None]:
     def report() -> None:
         wait = _FIRST_SECONDS
         while not ended.wait(wait):
-            log.info("%s: %.0f s so far.", what, time.monotonic() - started)
+            if not _has_counted.is_set():
+                log.info("%s: %.0f s so far.", what, time.monotonic() - started)
+            _has_counted.clear()
             wait = min(4 * wait, _MOST_SECONDS)
 
+    _has_counted.clear()
     reporter = threading.Thread(target=report, daemon=True)
     reporter.start()
     try:

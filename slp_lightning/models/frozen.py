@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import logging
-import time
+import math
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ from slp_lightning.digests import row_digests
 from slp_lightning.inputs import Inputs, take_inputs
 from slp_lightning.models.encoders.base import Encoder
 from slp_lightning.models.parts import describe
+from slp_lightning.progress import progress
 from slp_lightning.storage import atomic_path, cache_dir
 from slp_lightning.tensors import to_device
 from slp_lightning.workers import Workers, count_workers
@@ -29,9 +30,8 @@ from slp_lightning.workers import Workers, count_workers
 log = logging.getLogger(__name__)
 
 _BATCH_ROWS = 32
-# Features are saved in pieces, so that an interrupted run loses little and can report its progress.
+# Features are saved in pieces, so that an interrupted run loses little.
 _SHARD_ROWS = 16 * _BATCH_ROWS
-_SECONDS_BETWEEN_REPORTS = 20
 
 
 def encode(encoder: Encoder, inputs: Inputs) -> Tensor:
@@ -88,21 +88,14 @@ class FeatureCache:
         todo = np.array(list(missing.values()), dtype=np.int64)
         if len(todo):
             log.info("Encoding %s rows with the frozen encoder; they are cached for later.", f"{len(todo):,}")
-        started = reported = time.monotonic()
         batches = _encoded_batches(self.encoder, take_inputs(inputs, todo))
+        batches = progress(batches, "Encoding", math.ceil(len(todo) / _BATCH_ROWS))
         for start in range(0, len(todo), _SHARD_ROWS):
             rows = todo[start : start + _SHARD_ROWS]
             for positions, values in islice(batches, _SHARD_ROWS // _BATCH_ROWS):
                 features[todo[positions]] = values.numpy()
             with atomic_path(self.folder / f"{uuid.uuid4().hex}.npz") as draft, draft.open("wb") as file:
                 np.savez(file, keys=np.array([keys[row] for row in rows], "V16"), features=features[rows])
-            done, now = start + len(rows), time.monotonic()
-            if now - reported > _SECONDS_BETWEEN_REPORTS and done < len(todo):
-                minutes = (now - started) * (len(todo) - done) / done / 60
-                log.info(
-                    "Encoded %s of %s rows; about %.0f min to go.", f"{done:,}", f"{len(todo):,}", minutes
-                )
-                reported = now
         return torch.from_numpy(features[[row_of[key] for key in keys]])
 
 

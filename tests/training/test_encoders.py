@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from slp_lightning import progress
 from slp_lightning.errors import InputError
 from slp_lightning.models.encoders import ResNet50Encoder, SmallCNN, TimmEncoder, TransformerEncoder
 from slp_lightning.models.frozen import FeatureCache, encode
@@ -65,6 +66,17 @@ def test_the_cache_is_keyed_by_content_preprocessing_and_weights(bert, tmp_path,
     for shard in tmp_path.glob("features/*/*.npz"):
         shard.write_bytes(shard.read_bytes()[:50])
     assert rows_encoded(["help"]) == 1
+
+
+def test_slow_encoding_says_how_far_it_has_come(bert, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("SLP_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(progress, "_FIRST_SECONDS", -1)
+    caplog.set_level("INFO", logger="slp_lightning")
+    encoder = ready(TransformerEncoder(bert, 16, frozen=True)).eval()
+    FeatureCache(encoder).features([f"invoice {number}" for number in range(128)])
+    assert [line.split(",")[0] for line in caplog.messages if line.startswith("Encoding:")] == [
+        f"Encoding: {share}%" for share in (25, 50, 75)
+    ]
 
 
 def test_a_shard_with_any_flipped_bit_is_encoded_again(tmp_path, monkeypatch):
