@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from slp_lightning.predictor import Predictor
     from slp_lightning.runs.finish import finish_task as finish
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["MultiLabelClassifier", "Predictor", "__version__", "finish"]
 
 _HOMES = {
