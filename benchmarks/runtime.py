@@ -79,9 +79,6 @@ def main() -> None:
     parser.add_argument("rows", type=Path)
     parser.add_argument("checkpoints", type=Path, nargs="+")
     parser.add_argument("--python", default=sys.executable, help="A Python with only the requirements.")
-    parser.add_argument(
-        "--released", type=Path, help="A checkout of an earlier release, for the first model."
-    )
     parser.add_argument("--fasttext", nargs=2, metavar=("PYTHON", "TRAIN"), help="Its Python, and its rows.")
     given = parser.parse_args()
     texts, here, notes = (
@@ -91,17 +88,14 @@ def main() -> None:
     )
 
     print("| | Start | One row | Rows a second | Memory |\n|---|---|---|---|---|")
-    for number, checkpoint in enumerate(path.absolute() for path in given.checkpoints):
+    for checkpoint in (path.absolute() for path in given.checkpoints):
         name, folder = checkpoint.parent.name, checkpoint.with_name("exported")
         if not folder.exists():
             command = [*OURS, "export", "--ckpt_path", checkpoint, "--output", folder]
             subprocess.run(command, check=True, stdout=sys.stderr)
         light = measure(f"{name}, exported", given.python, folder, RUNTIME, folder, texts)
-        sources = {"Predictor": here} | ({"released Predictor": given.released} if not number else {})
-        for title, code in sources.items():
-            if code:
-                full = measure(f"{name}, {title}", sys.executable, code, PREDICTOR, checkpoint, texts)
-                notes.append(f"{name}, exported and {title}: {agreement(light, full)}.")
+        full = measure(f"{name}, Predictor", sys.executable, here, PREDICTOR, checkpoint, texts)
+        notes.append(f"{name}, exported and Predictor: {agreement(light, full)}.")
     if given.fasttext:
         python, train = given.fasttext
         with TemporaryDirectory() as scratch:
