@@ -5,7 +5,7 @@ import re
 import warnings
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
@@ -27,7 +27,7 @@ from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.overwrites import protect_inputs_of
 from slp_lightning.reports.options import ReportOptions
 from slp_lightning.reranking.fitting import Reranking
-from slp_lightning.runs.layers import Config, class_name, flatten, nest
+from slp_lightning.runs.layers import Config, class_name, flatten, nest, parse_yaml
 from slp_lightning.runs.messages import explain_parse_error, wants_help
 from slp_lightning.tasks import MultiLabelTask
 
@@ -49,6 +49,7 @@ _PATH_OPTIONS = {
     ("model", "name_evidence"): ("descriptions",),
 }
 _NULL_PART = re.compile(r"--model\.loss\.(base|weighting|perturbation)=null")
+_INLINE_CLASS = re.compile(r"(--[\w.+]+=)?([{[].*class_path.*)", re.DOTALL)
 _TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "enable_model_summary": False,
@@ -90,6 +91,15 @@ def _with_null_parts(options: Sequence[str]) -> list[str]:
     return spelt
 
 
+def _with_init_args(word: str) -> str:
+    """Respell an option's `{class_path: SLP, relax: 0}`, which jsonargparse takes only with `init_args`."""
+    found = _INLINE_CLASS.fullmatch(word)
+    if found and "init_args" not in word:
+        with suppress(yaml.YAMLError):  # The parser then names the option.
+            return (found[1] or "") + json.dumps(nest(parse_yaml(found[2])), default=str)
+    return word
+
+
 def _without_rows_in_memory(config: Config) -> tuple[Config, Config]:
     """The config without the DataFrames or `Rows` that stand in for its files, and those by option."""
     if not isinstance(data := config.get("data"), dict):
@@ -122,7 +132,7 @@ class RunParser(LightningCLI):
                 save_config_callback=None,
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
-                args=_with_null_parts(options),
+                args=_with_null_parts([_with_init_args(word) for word in options]),
                 run=False,
             )
 

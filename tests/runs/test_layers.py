@@ -97,6 +97,28 @@ def test_an_option_changes_nothing_but_its_own_setting():
     assert RunParser("fit", layer([config])).full_config() == config
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--model.loss.perturbation", "{class_path: SLP, relax: 0, floor: 1e-3}"],
+        ["--model.loss.perturbation={class_path: SLP, relax: 0, floor: 1e-3}"],
+        ["--model.loss.perturbation", "{class_path: SLP, init_args: {relax: 0, floor: 1e-3}}"],
+        [
+            "--model.loss",
+            "{class_path: MultiLabelLoss, perturbation: {class_path: SLP, relax: 0, floor: 1e-3}}",
+        ],
+    ],
+)
+def test_an_option_spells_a_class_as_a_file_does(options):
+    slp = RunParser("fit", layer(["configs/text_fast.yaml"]), options).make("model").loss.perturbation
+    assert (slp.relax, slp.floor) == (0, 0.001)
+
+
+def test_a_broken_class_in_an_option_is_refused():
+    with pytest.raises(InputError, match="perturbation"):
+        RunParser("fit", layer(["configs/text_fast.yaml"]), ["--model.loss.perturbation", "{class_path: SLP"])
+
+
 @pytest.mark.parametrize("option", ["--model.loss.perturbation null", "--model.loss.perturbation=null"])
 def test_an_option_removes_one_part_of_the_loss(option):
     loss = RunParser("fit", layer(["configs/demo.yaml"]), option.split()).make("model").loss
