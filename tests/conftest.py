@@ -16,3 +16,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def private_cache(tmp_path_factory):
     os.environ["SLP_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["WANDB_CONFIG_DIR"] = str(tmp_path_factory.mktemp("wandb"))
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

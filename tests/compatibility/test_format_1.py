@@ -15,11 +15,6 @@ STORED = Path(__file__).parent / "format_1"
 pytestmark = pytest.mark.parametrize("kind", ["text", "image", "table", "text_fast"])
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_a_stored_model_gives_its_scores(kind):
     write_inputs(kind)
     shutil.rmtree("bert", ignore_errors=True)

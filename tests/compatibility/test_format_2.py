@@ -15,8 +15,7 @@ STORED = Path(__file__).parent / "format_2"
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_stored_model_gives_its_scores(kind, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_stored_model_gives_its_scores(kind):
     write_inputs(kind)
     for pretrained in ("bert", "siglip"):
         shutil.rmtree(pretrained, ignore_errors=True)

@@ -88,11 +88,6 @@ class Reader:
         self.server = server.stdout.readline().removeprefix("Serving on ").strip()
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def reader():
     with ExitStack() as stack:

@@ -6,11 +6,6 @@ import pytest
 from tests.runs.support import run, write_recipe
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     """The folder of a finished run of each kind, with its data beside it. Its pretrained encoder is gone."""

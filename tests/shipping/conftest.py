@@ -6,11 +6,6 @@ from slp_lightning.runs.export import export
 from tests.shipping.recipes import train
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture(scope="session")
 def shipped(tmp_path_factory):
     """For a recipe's name: its checkpoint, its exported folder, and inputs that it was not trained on."""

@@ -24,11 +24,6 @@ from tests.runs.support import (
 )
 
 
-@pytest.fixture(autouse=True)
-def in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def lora_recipe(folder, kind):
     encoder = {"lora": 2}
     if kind == "image":
