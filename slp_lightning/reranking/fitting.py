@@ -117,13 +117,15 @@ class Reranking:
     def encoder(self, train: Labelled) -> Encoder | None:
         """The stage's own source of features, if it needs one."""
         if train.kind != "table":
+            if self._sentence_encoder:
+                self._sentence_encoder.warn_of_cut_texts(train.inputs, "--rerank.max_length")
             return self._sentence_encoder
         encoder = FeatureEncoder()
         encoder.setup(train.inputs)
         return encoder
 
     @cached_property
-    def _sentence_encoder(self) -> Encoder | None:
+    def _sentence_encoder(self) -> TransformerEncoder | None:
         if not self.sentence_encoder:
             return None
         try:

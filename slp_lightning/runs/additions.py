@@ -103,7 +103,7 @@ def _frozen(name: str, state: State) -> Plan | str:
         return "the fine-tuned encoder has taken its place"
     names, training = splits.train.label_names, len(splits.train) + len(splits.val or ())
     encoder = TransformerEncoder(name, _LENGTHS[0], frozen=True)
-    encoder.setup(names)
+    encoder.setup([])
     for length in _LENGTHS:
         encoder.tokenizer.enable_truncation(length)
         a_row, a_name = (
@@ -144,7 +144,7 @@ def _fine_tuned(encoders: list[str], state: State) -> Plan | str:
     if np.median(splits.train.label_counts) < _ROWS_TO_FINE_TUNE_A_LABEL or not splits.val:
         return f"it needs validation rows, and {_ROWS_TO_FINE_TUNE_A_LABEL} rows for most labels"
     encoder = TransformerEncoder(encoders[-1 if state.device.type == "cuda" else 0], _LENGTHS[0])
-    encoder.setup(splits.train.inputs)
+    encoder.setup([])
     a_row, a_trained_row = (
         _seconds_a_row(encoder, splits.train.inputs, state.device, training) for training in (False, True)
     )

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 # A CPU runs a batch in two parts when that saves at least this many padding tokens.
 _TOKENS_WORTH_A_PASS = 512
+_SAMPLED_TEXTS = 1000
 
 
 class TransformerEncoder(Adaptable, TextEncoder):
@@ -63,6 +64,7 @@ class TransformerEncoder(Adaptable, TextEncoder):
             )
         self.name, self.max_length, self.pooling, self.frozen = name, max_length, pooling, frozen
         self.prompt, self.gives_tokens = prompt, pooling == "none"
+        self.caveat = ""
         self.set_lora(lora)
 
     def setup(self, train_inputs: Inputs) -> None:
@@ -91,6 +93,19 @@ class TransformerEncoder(Adaptable, TextEncoder):
             log.info(
                 "Using %s with %s pooling and the prompt %r.", self.name, "+".join(usage.pools), self._prompt
             )
+        self.warn_of_cut_texts(train_inputs)
+
+    def warn_of_cut_texts(self, train_inputs: Inputs, option: str = "--model.encoder.max_length") -> None:
+        sample = as_texts(train_inputs)[:: len(train_inputs) // _SAMPLED_TEXTS + 1]
+        self.tokenizer.enable_truncation(self.max_length + 1)
+        cut = (self.prepare(sample).lengths > self.max_length).sum()
+        self.tokenizer.enable_truncation(self.max_length)
+        if cut:
+            self.caveat = (
+                f"The transformer reads only a text's first {self.max_length} tokens, which cuts {cut:,} of "
+                f"{len(sample):,} sampled training texts. {option} sets that limit."
+            )
+            log.warning(self.caveat)
 
     def assets(self) -> dict[str, Any]:
         return {
