@@ -51,24 +51,6 @@ _ROWS_TO_FINE_TUNE_A_LABEL, _MOST_EPOCHS = 20, 4
 
 
 @dataclass(frozen=True)
-class State:
-    """The best recipe so far.
-
-    Attributes:
-        config: Its full config.
-        seconds: How long it would take to train again.
-        seconds_left: What remains of the budget.
-    """
-
-    layers: list[Layer]
-    config: Config
-    seconds: float
-    seconds_left: float
-    splits: Splits
-    device: torch.device
-
-
-@dataclass(frozen=True)
 class Plan:
     """A recipe to try.
 
@@ -84,8 +66,22 @@ class Plan:
     cached_seconds: float = 0.0
 
 
-Addition = Callable[[State], Plan | str]
-"""Gives a plan, or the reason why there is none."""
+@dataclass(frozen=True)
+class Candidate:
+    """A plan with the time that it really took, the user's settings over it, and what came of it."""
+
+    plan: Plan
+    parser: RunParser
+    trained: Trained
+
+    @property
+    def seconds(self) -> float:
+        """How long it would take to train again."""
+        return max(self.plan.seconds - self.plan.cached_seconds, self.plan.seconds / 10)
+
+
+Addition = Callable[[Candidate, Splits, float], Plan | str]
+"""From the best so far, the rows and the seconds left: a plan, or the reason why there is none."""
 
 
 def additions(splits: Splits, has_network: bool) -> dict[str, Addition]:
@@ -98,7 +94,7 @@ def additions(splits: Splits, has_network: bool) -> dict[str, Addition]:
         return found
     if splits.train.kind != "image":
         found["SLP"] = _slp
-    found["a longer run"] = _ensemble if splits.train.kind == "table" else _longer
+    found["a longer run"] = _longer
     if encoders:
         found["a fine-tuned encoder"] = partial(_fine_tuned, encoders)
     if encoders[1:]:
@@ -118,60 +114,53 @@ def language(texts: Sequence[str]) -> str:
     return "english" if counts.sum() > 0.05 * lengths.sum() and lacking < 0.2 * len(sample) else "other"
 
 
-def _frozen(name: str, state: State) -> Plan | str:
-    model, splits = state.config["model"], state.splits
+def _frozen(name: str, best: Candidate, splits: Splits, seconds_left: float) -> Plan | str:
+    model = best.parser.full_config()["model"]
     if model and "sentence_encoder" not in model["encoder"]:
         return "the fine-tuned encoder has taken its place"
     names, training = splits.train.label_names, len(splits.train) + len(splits.val or ())
-    encoder = TransformerEncoder(name, _WINDOW, frozen=True)
+    encoder, device = TransformerEncoder(name, _WINDOW, frozen=True), best.trained.device
     encoder.setup([])
-    a_row, a_name = (_seconds_a_row(encoder, texts, state.device) for texts in (splits.train.inputs, names))
+    a_row, a_name = (_seconds_a_row(encoder, texts, device) for texts in (splits.train.inputs, names))
     settings = {"sentence_encoder": name, "max_length": _WINDOW}
     return Plan(
-        [*state.layers, {"model": {"encoder": settings}} if model else {"rerank": settings}],
-        2 * state.seconds + a_row * training + a_name * len(names) * (5 if model else 1),
+        [*best.plan.layers, {"model": {"encoder": settings}} if model else {"rerank": settings}],
+        2 * best.seconds + a_row * training + a_name * len(names) * (5 if model else 1),
         a_row * len(splits.test or ()),
         a_row * training,
     )
 
 
-def _slp(state: State) -> Plan:
-    slp = {"class_path": "SLP", "log_proportion": True, "relax": 0}
-    loss = {"class_path": "MultiLabelLoss", "perturbation": slp}
-    return Plan([*state.layers, {"model": {"loss": loss}}], 3 * state.seconds)
+def _slp(best: Candidate, splits: Splits, seconds_left: float) -> Plan:
+    loss = {"class_path": "MultiLabelLoss", "perturbation": {"class_path": "SLP", "log_proportion": True}}
+    return Plan([*best.plan.layers, {"model": {"loss": loss}}], 3 * best.seconds)
 
 
-def _longer(state: State) -> Plan:
-    longer: Config = {"trainer": {"max_epochs": 3 * (state.config["trainer"]["max_epochs"] or 6)}}
-    if state.config["model"]["head"]["class_path"].endswith("SparseLinearHead"):
+def _longer(best: Candidate, splits: Splits, seconds_left: float) -> Plan:
+    if splits.train.kind == "table":
+        # The MLP stops by itself, so more time goes into more seeds.
+        return Plan([*best.plan.layers, {"ensemble": [{}] * 5}], 5 * best.seconds)
+    config = best.parser.full_config()
+    longer: Config = {"trainer": {"max_epochs": 3 * (config["trainer"]["max_epochs"] or 6)}}
+    if config["model"]["head"]["class_path"].endswith("SparseLinearHead"):
         longer["model"] = {"head": {"dropout": 0.4}}
-    return Plan([*state.layers, longer], 3 * state.seconds)
+    return Plan([*best.plan.layers, longer], 3 * best.seconds)
 
 
-def _ensemble(state: State) -> Plan:
-    """The MLP stops by itself, so more time goes into more seeds."""
-    return Plan([*state.layers, {"ensemble": [{}] * 5}], 5 * state.seconds)
-
-
-def _fine_tuned(encoders: list[str], state: State) -> Plan | str:
-    splits = state.splits
+def _fine_tuned(encoders: list[str], best: Candidate, splits: Splits, seconds_left: float) -> Plan | str:
     if np.median(splits.train.label_counts) < _ROWS_TO_FINE_TUNE_A_LABEL or not splits.val:
         return f"it needs validation rows, and {_ROWS_TO_FINE_TUNE_A_LABEL} rows for most labels"
-    encoder = TransformerEncoder(encoders[-1 if state.device.type == "cuda" else 0], _WINDOW)
+    device = best.trained.device
+    encoder = TransformerEncoder(encoders[-1 if device.type == "cuda" else 0], _WINDOW)
     encoder.setup([])
-    a_row, a_trained_row = (
-        _seconds_a_row(encoder, splits.train.inputs, state.device, training) for training in (False, True)
-    )
+    a_row = _seconds_a_row(encoder, splits.train.inputs, device)
+    a_trained_row = _seconds_a_row(encoder, splits.train.inputs, device, training=True)
     an_epoch = a_trained_row * len(splits.train) + a_row * len(splits.val)
-    finishing, testing = state.seconds + a_row * len(splits.val), a_row * len(splits.test or ())
-    epochs = int(np.clip((0.9 * state.seconds_left - finishing - testing) // an_epoch, 1, _MOST_EPOCHS))
-    settings = {
-        "model": {"encoder": {"name": encoder.name, "max_length": encoder.max_length}},
-        "trainer": {"max_epochs": epochs},
-    }
-    return Plan(
-        [shipped_configs() / "auto/fine_tuned.yaml", settings], epochs * an_epoch + finishing, testing
-    )
+    finishing, testing = best.seconds + a_row * len(splits.val), a_row * len(splits.test or ())
+    epochs = int(np.clip((0.9 * seconds_left - finishing - testing) // an_epoch, 1, _MOST_EPOCHS))
+    settings = {"model.encoder": {"name": encoder.name, "max_length": _WINDOW}, "trainer.max_epochs": epochs}
+    recipe = shipped_configs() / "auto/fine_tuned.yaml"
+    return Plan([recipe, settings], epochs * an_epoch + finishing, testing)
 
 
 def _seconds_a_row(
@@ -193,15 +182,6 @@ def _seconds_a_row(
         times.append(time.monotonic() - started)
     whole, probed = (np.mean([len(text) + 1 for text in some]) for some in (texts, starts))
     return float(np.mean(times[1:]) * whole / probed) / _PROBED_ROWS
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A plan with the time that it really took, the user's settings over it, and what came of it."""
-
-    plan: Plan
-    parser: RunParser
-    trained: Trained
 
 
 def train_within_budget(
@@ -263,18 +243,16 @@ def _attempt(name: str, addition: Addition, best: Candidate, splits: Splits, set
     """The trained candidate, or why there is none."""
     assert setup.end is not None
     last, end = best.plan, setup.end - best.plan.test_seconds
-    seconds = max(last.seconds - last.cached_seconds, last.seconds / 10)
-    if end - time.monotonic() < seconds:
+    if end - time.monotonic() < best.seconds:
         return "not tried: no time was left"
-    device, config = best.trained.trainer.strategy.root_device, best.parser.full_config()
     try:
-        plan = addition(State(last.layers, config, seconds, end - time.monotonic(), splits, device))
+        plan = addition(best, splits, end - time.monotonic())
         if isinstance(plan, str):
             return f"not tried: {plan}"
         started = time.monotonic()
         if started + plan.seconds + plan.test_seconds > end:
             return f"not tried: it would take about {(plan.seconds + plan.test_seconds) / 60:.1f} min"
-        if (parser := setup.over(plan.layers)).full_config() == config:
+        if (parser := setup.over(plan.layers)).full_config() == best.parser.full_config():
             return "not tried: your own options settle it"
         log.info("Trying %s, for about %.1f min.", name, plan.seconds / 60)
         with within(end - started - plan.test_seconds):

@@ -25,9 +25,7 @@ from slp_lightning.inference.model import FinishedModel
 from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.network import Scorer
 from slp_lightning.models.reranked import Reranked
-from slp_lightning.preprocessing.privacy import (
-    keep_rows,
-)
+from slp_lightning.preprocessing.privacy import keep_rows
 from slp_lightning.reranking.fitting import Reranking
 from slp_lightning.reranking.fitting.new_labels import MOST_SHARE, add_new_label_model
 from slp_lightning.runs.config import Config

@@ -15,9 +15,7 @@ from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_logits import Logits, combined, join_logits, keep_top, top_k_for
 from slp_lightning.models.heads import DirectHead
 from slp_lightning.models.network import mean_probability, score_batches
-from slp_lightning.runs.factories import (
-    make_task,
-)
+from slp_lightning.runs.factories import make_task
 from slp_lightning.runs.parser import RunParser
 from slp_lightning.runs.trainer import make_trainer
 from slp_lightning.utils.logging import progress, silenced_log

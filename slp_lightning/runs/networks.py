@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from lightning import Trainer
 
 from slp_lightning.callbacks.checkpointing import BestEpoch, RunCheckpoint, Selection
@@ -18,11 +19,7 @@ from slp_lightning.evaluation.scores import Scores
 from slp_lightning.models.encoders.base import require_rebuildable
 from slp_lightning.models.heads import DirectHead, SparseLinearHead
 from slp_lightning.models.network import Ensemble, Network, Scorer
-from slp_lightning.runs.factories import (
-    make_data,
-    make_task,
-    member_parsers,
-)
+from slp_lightning.runs.factories import make_data, make_task, member_parsers
 from slp_lightning.runs.folder import RunFolder
 from slp_lightning.runs.folds import fit_folds, out_of_fold_scores, plan_folds
 from slp_lightning.runs.memory import MemoryCheck
@@ -77,6 +74,10 @@ class Trained:
     sample: np.ndarray | None = None
     notes: list[str] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def device(self) -> torch.device:
+        return self.trainer.strategy.root_device
 
     @property
     def held_out_rows(self) -> Rows | None:

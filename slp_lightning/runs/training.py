@@ -18,11 +18,7 @@ from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.preprocessing.privacy import keep_rows, left_out_notes
 from slp_lightning.preprocessing.words import tokenise_once
 from slp_lightning.reranking.fitting import Fitted, Reranking
-from slp_lightning.runs.factories import (
-    make_data,
-    make_reranking,
-    warn_about_training_options,
-)
+from slp_lightning.runs.factories import make_data, make_reranking, warn_about_training_options
 from slp_lightning.runs.folder import Detail
 from slp_lightning.runs.folds import with_val_in_training
 from slp_lightning.runs.memory import require_room_to_rerank
@@ -87,8 +83,7 @@ def _rerank(trained: Trained, reranking: Reranking, rule: ThresholdRule, seed: i
             reason += ". --threshold_folds 5 holds out every training row in turn"
         return _without_stage(trained, reason)
     train, val = trained.data.splits.train, None if trained.out_of_fold else trained.held_out_rows
-    device = trained.trainer.strategy.root_device
-    fitted = reranking.fit(trained.scorer, train, val, trained.held_out, seed, device)
+    fitted = reranking.fit(trained.scorer, train, val, trained.held_out, seed, trained.device)
     if fitted is None or fitted.network_scores is None:
         return _without_stage(trained, "no held-out row had one of its labels on its shortlist")
 

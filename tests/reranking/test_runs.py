@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -228,16 +229,12 @@ def test_a_budget_keeps_a_real_gain_and_not_a_lucky_one(signal, kept, monkeypatc
 
 @pytest.mark.parametrize("trouble", ["no time", "a wrong estimate", "no such encoder"])
 def test_a_budget_always_leaves_a_model(monkeypatch, trouble):
-    def endless(state):
-        return additions.Plan([*state.layers, {"trainer.max_epochs": 10**6}], 0, state.seconds_left - 1)
+    def endless(best, splits, seconds_left):
+        return additions.Plan([*best.plan.layers, {"trainer.max_epochs": 10**6}], 0, seconds_left - 1)
 
-    missing = {"other": [str(Path("nowhere").absolute())], "english": []}
-    tried = {
-        "it": endless
-        if trouble == "a wrong estimate"
-        else lambda state: additions._frozen(*missing["other"], state)
-    }
-    monkeypatch.setattr("slp_lightning.runs.budget.additions", lambda *_: tried)
+    missing = partial(additions._frozen, str(Path("nowhere").absolute()))
+    tried = {"it": endless if trouble == "a wrong estimate" else missing}
+    monkeypatch.setattr(additions, "additions", lambda *_: tried)
     small = {"data": {"train": write_topics("train.csv", 120, num_labels=4)}, "threshold_folds": 2}
     result = fit(
         [QUIET, small], ["--time_budget", "0.1s" if trouble == "no time" else "1h", "--run_dir", "run"]
