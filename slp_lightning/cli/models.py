@@ -3,22 +3,23 @@
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 # A class can be given by its short name only once it has been imported.
 import slp_lightning.evaluation.balanced_f1  # noqa: F401
-from slp_lightning.cli.output import show_diff, show_result, show_run
+from slp_lightning.cli.output import show_diff, show_result
 from slp_lightning.cli.training import finished_model
 from slp_lightning.data.formats import ReadOptions
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.thresholds import ThresholdRule
 from slp_lightning.runs.folder import RunResult
+from slp_lightning.runs.predict import load_predictor
 from slp_lightning.runs.predict import predict as predict_without_trainer
-from slp_lightning.runs.predict import serve
 from slp_lightning.runtime.model import is_export
+from slp_lightning.runtime.options import PredictOptions, ServeOptions
+from slp_lightning.utils.class_paths import is_trusted
 from slp_lightning.utils.logging import launcher_rank
-
-__all__ = ["audit", "diff", "export", "predict", "serve", "thresholds"]
 
 # Set by torchrun, SLURM, LSF and MPI, whose processes have to share the rows.
 _LAUNCHER_VARIABLES = ("WORLD_SIZE", "SLURM_NTASKS", "JSM_NAMESPACE_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
@@ -30,12 +31,7 @@ def predict(
     ckpt_path: Path | None = None,
     data_predict: str | None = None,
     output: str | None = None,
-    scores: bool = False,
-    top_k: int | None = None,
-    min_probability: float | None = None,
-    review_above: float | None = None,
-    explain: bool = False,
-    keep_columns: list[str] | str | None = None,
+    columns: PredictOptions,
     spark: str | None = None,
     config: Sequence[str] = (),
     data_batch_size: int | None = None,
@@ -49,28 +45,15 @@ def predict(
         data_predict: The rows to label: a file, a folder of files, or a glob in quotes.
         output: A .csv, .tsv, .jsonl or .parquet file. Default: predictions.csv. A folder, such as tags/,
             gets a file for each input file.
-        scores: Add every label's probability.
-        top_k: Add this many of the most probable labels, whatever the thresholds.
-        min_probability: One cut for all labels, in place of the thresholds.
-        review_above: Add the other labels that are this probable, as `suggested`.
-        explain: Add the reasons for each predicted label.
-        keep_columns: Input columns to copy to the output, separated by commas.
         spark: Share the files out over a Spark cluster with this master, such as 'local[2]'.
         config: Files of settings. Lightning's options work too: --trainer.devices 4 uses four GPUs.
         data_batch_size: How many rows are scored at once.
         data: How to read the rows, where that differs from training.
     """
     ckpt_path = finished_model("predict", ckpt_path, config, options)
-    settings = {
-        "output": output,
-        "scores": scores or None,
-        "top_k": top_k,
-        "min_probability": min_probability,
-        "review_above": review_above,
-        "explain": explain or None,
-        "keep_columns": keep_columns,
-    }
-    given: dict = {name: value for name, value in settings.items() if value is not None}
+    # Only what was given, so that a config file can set the rest.
+    given = {name: value for name, value in vars(columns).items() if value != getattr(PredictOptions, name)}
+    given |= {"output": output} if output else {}
     if spark or is_export(ckpt_path):
         if config or options:
             raise InputError(
@@ -84,13 +67,25 @@ def predict(
 
         rows = vars(data) | {"predict": data_predict, "batch_size": data_batch_size}
         given["data"] = {name: value for name, value in rows.items() if value is not None}
-        show_run(predict_file(ckpt_path, [*config, given], options))
+        show_result(predict_file(ckpt_path, [*config, given], options))
         return
     if data_predict is None:
         raise InputError("Name the rows to label with --data.predict FILE.")
     given |= {"reading": data, "batch_size": data_batch_size, "spark": spark}
     # One device needs no Trainer, which saves importing Lightning.
     show_result(predict_without_trainer(ckpt_path, data_predict, **given))
+
+
+def serve(*, ckpt_path: Path, settings: ServeOptions) -> None:
+    """Answer requests for labels over HTTP, until the process is interrupted.
+
+    Args:
+        ckpt_path: A run's best.ckpt, or a folder from `export`.
+    """
+    from slp_lightning.runtime.server import run_server
+
+    # Other workers' processes do not inherit the trust.
+    run_server(partial(load_predictor, trust_checkpoint=is_trusted.get()), ckpt_path, settings)
 
 
 def thresholds(

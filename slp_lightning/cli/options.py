@@ -1,7 +1,7 @@
 """Running a command, whose options are the parameters of its function, with the docstring as their help.
 
 Parameters before the `*` are positional. A `bool` is a flag, and a `Sequence[str]` may be repeated. A
-dataclass called `data` gives the `--data.*` options, and a parameter `data_x` adds `--data.x` to them.
+dataclass gives an option for each field: `--data.*` if it is called `data`, to which `data_x` adds one.
 Three names are no options: `command` gets the command's name, `options` the words that the function does not
 declare, and `overrides` the dotted options among those as a config layer. The flags in `_SHARED_FLAGS`
 hold for all that a command does, so its function does not declare them.
@@ -10,8 +10,8 @@ hold for all that a command does, so its function does not declare them.
 import inspect
 import re
 from argparse import SUPPRESS, RawDescriptionHelpFormatter
-from collections.abc import Callable, Sequence
-from dataclasses import is_dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ from slp_lightning.utils.options import (
     wants_help,
 )
 
-_PATHS = (Path, Path | None, str | Path)
+_PATHS = (Path, Path | None)
 # Each one's help, and the commands that have no use for it.
 _SHARED_FLAGS = {
     "overwrite": ("Replace an output that exists already, unless it is an input.", ("inspect", "serve")),
@@ -54,8 +54,7 @@ def run_command(command: str, function: Callable[..., int | None], args: Sequenc
     parameters = inspect.signature(function, eval_str=True).parameters
     # Reading the docstrings of fields is slow, and only the help needs them.
     set_parsing_settings(docstring_parse_attribute_docstrings=wants_help(args))
-    declared = [one for one in parameters.values() if one.name not in ("command", "options", "overrides")]
-    parser = _parser_of(command, inspect.getdoc(function) or "", declared)
+    parser = _parser_of(command, function)
 
     own, others = [], []
     for option in split_options(args):
@@ -75,6 +74,8 @@ def run_command(command: str, function: Callable[..., int | None], args: Sequenc
     for name, parameter in parameters.items():
         if parameter.annotation in _PATHS and given[name] is not None:
             given[name] = Path(given[name]).expanduser()
+        elif name != "data" and is_dataclass(cls := parameter.annotation):
+            given[name] = cls(**{one.name: given[one.name] for one in fields(cls)})  # type: ignore[operator]
     with guarding(given.get("overwrite", False)), trusting(given.get("trust_checkpoint", False)):
         return function(**{name: given[name] for name in parameters}) or 0
 
@@ -83,20 +84,30 @@ def _dotted(name: str) -> str:
     return re.sub("^data_", "data.", name)
 
 
-def _parser_of(command: str, text: str, parameters: list[inspect.Parameter]) -> ArgumentParser:
-    helps = {one.arg_name: one.description for one in docstring_parser.parse(text).params}
-    positional = [one.name for one in parameters if one.kind != one.KEYWORD_ONLY]
+def _declared(function: Any) -> Iterator[tuple[inspect.Parameter, str | None]]:
+    """The parameters that are options, each with its help."""
+    helps = {one.arg_name: one.description for one in docstring_parser.parse(function.__doc__).params}
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if name != "data" and is_dataclass(parameter.annotation):
+            yield from _declared(parameter.annotation)
+        elif name not in ("command", "options", "overrides"):
+            yield parameter, helps.get(name)
+
+
+def _parser_of(command: str, function: Any) -> ArgumentParser:
+    declared = list(_declared(function))
+    positional = [one.name for one, _ in declared if one.kind != one.KEYWORD_ONLY]
     parser = ArgumentParser(
         prog=f"slp-lightning {command}",
         usage=" ".join(["%(prog)s", *map(str.upper, positional), "[OPTIONS]"]),
-        description=text.partition("\n\nArgs:")[0],
+        description=inspect.cleandoc(function.__doc__).partition("\n\nArgs:")[0],
         formatter_class=_Help,
         **PARSER_SETTINGS,
     )
-    for parameter in parameters:
+    for parameter, text in declared:
         name, hint = parameter.name, parameter.annotation
-        settings: dict[str, Any] = {"help": helps.get(name)}
-        if isinstance(hint, type) and is_dataclass(hint):
+        settings: dict[str, Any] = {"help": text}
+        if name == "data":
             parser.add_class_arguments(hint, name, **settings)
             continue
         if hint is bool:

@@ -32,6 +32,7 @@ from slp_lightning.data.formats.write import (
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.preprocessing.schema import columns_by_name
 from slp_lightning.runtime.model import Model
+from slp_lightning.runtime.options import PredictOptions
 from slp_lightning.runtime.prediction import blank_rows_note, warn_of_broken_rows
 from slp_lightning.runtime.predictor import BasePredictor
 from slp_lightning.utils.files import protect, require_free
@@ -63,7 +64,7 @@ def read_chunks(
     source: Any,
     reading: ReadOptions | None,
     batch_size: int,
-    keep: Sequence[str] = (),
+    keep: Sequence[str] | None = None,
 ) -> Iterator[Chunk]:
     """The rows of a file, read as the training file was, in chunks that are limited in rows and in size."""
     return stream_inputs(
@@ -71,25 +72,24 @@ def read_chunks(
         reading,
         kind=predictor.kind,
         like=predictor.layout or None,
-        keep_columns=keep,
+        keep_columns=keep or (),
         chunk_rows=chunk_rows(predictor, batch_size),
         chunk_bytes=_BYTES_AT_ONCE[predictor.kind],
     )
 
 
 @dataclass
-class Labeller:
-    """A model with the options of `predict`, which are described there."""
+class Labeller(PredictOptions):
+    """A model with the options of `predict`.
+
+    Attributes:
+        reading: How to read the rows, where that differs from training.
+        batch_size: How many rows are scored at once. By default, as in training.
+    """
 
     predictor: BasePredictor
     reading: ReadOptions | None = None
     batch_size: int | None = None
-    keep_columns: Sequence[str] | str = ()
-    scores: bool = False
-    top_k: int | None = None
-    min_probability: float | None = None
-    review_above: float | None = None
-    explain: bool = False
 
     def __post_init__(self) -> None:
         self.rule = rule = self.predictor.rule.with_cuts(self.min_probability, self.review_above)
@@ -104,8 +104,6 @@ class Labeller:
                 f"--top_k is {self.top_k}, but this model of {len(rule.label_names):,} labels gives "
                 f"probabilities to each row's {rule.top_k} best only. Ask for at most {rule.top_k}."
             )
-        if isinstance(self.keep_columns, str):
-            self.keep_columns = [name.strip() for name in self.keep_columns.split(",")]
 
     def plan(self, source: str | Path, output: str | Path) -> dict[Path, Sources]:
         """Each file to write, with its inputs. All are checked to be free before any work is done."""

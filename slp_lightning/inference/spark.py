@@ -52,7 +52,7 @@ def predict_spark(frame: DataFrame, ckpt_path: str | Path, **options: Any) -> Da
     context, folder = frame.sparkSession.sparkContext, Path(ckpt_path).expanduser()
     if not is_export(folder):
         folder = _exported(folder, _own_folder([folder]))
-    labeller, names = Labeller(Model(folder), reading=None, keep_columns=(), **options), frame.columns
+    labeller, names = Labeller(Model(folder), reading=None, keep_columns=None, **options), frame.columns
     # A blank row shows the schema, and a missing column before any task starts. An image cannot be blank.
     blank: list[Any] = [] if labeller.predictor.kind == "image" else [{}]
     no_rows = frame.sparkSession.createDataFrame([], frame.schema).limit(0).toArrow()

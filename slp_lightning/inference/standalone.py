@@ -9,11 +9,13 @@ import logging
 import re
 import sys
 from argparse import SUPPRESS, ArgumentParser
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from slp_lightning.errors import InputError
 from slp_lightning.runtime.model import Model, disagreements
+from slp_lightning.runtime.options import PredictOptions, ServeOptions
 
 PACKAGE = "slp_runtime"
 SHIPPED = (
@@ -67,30 +69,26 @@ def write_package(folder: Path) -> None:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m slp_runtime", description="Check the model on its samples.")
     commands = parser.add_subparsers(dest="command")
-    add = commands.add_parser("predict", help="Label files instead.", argument_default=SUPPRESS).add_argument
+    add = _add_command(commands, "predict", "Label files instead.", PredictOptions).add_argument
     add("--data.predict", dest="source", required=True, help="A file, a folder of files, or a glob.")
     add("--output", default="predictions.csv", help="A .csv, .tsv, .jsonl or .parquet file, or a folder/.")
     add("--overwrite", action="store_true", default=False, help="Replace an output, unless it is an input.")
-    add("--scores", action="store_true", help="Add every label's probability.")
-    add("--top_k", type=int, help="Add this many of the most probable labels, whatever the thresholds.")
-    add("--min_probability", type=float, help="One cut for all labels, in place of the thresholds.")
-    add("--review_above", type=float, help="Add the other labels that are this probable, as `suggested`.")
-    add("--explain", action="store_true", help="Add the reasons for each predicted label.")
-    add("--keep_columns", help="Input columns to copy to the output, separated by commas.")
     add("--data.batch_size", dest="batch_size", type=int, help="How many rows are scored at once.")
     add("--data.header", choices=("true", "false"), help="Whether the table has a row of column names.")
     for name in _READING:
         add(f"--data.{name}", metavar="TEXT", help="How to read the rows, where that differs from training.")
-    purpose = "Answer requests for labels over HTTP instead."
-    add = commands.add_parser("serve", help=purpose, argument_default=SUPPRESS).add_argument
-    add("--host", help="The address to listen on (default: this machine only).")
-    add("--port", type=int, help="The port (default: 8000). 0 takes any that is free.")
-    add("--api_key", help="Ask for this bearer token. SLP_API_KEY keeps it out of the process list.")
-    add("--max_request_mb", type=int, help="Refuse larger requests (default: 10).")
-    add("--max_queue", type=int, help="Answer 503 once this many requests wait (default: 128).")
-    add("--workers", type=int, help="The number of processes, each with a copy of the model (default: 1).")
-    add("--allowed_hosts", help="Further names for the Host header, such as a proxy's, with commas between.")
-    add("--show_training_ids", action="store_true", help="Let `explain` name similar training rows.")
+    _add_command(commands, "serve", "Answer requests for labels over HTTP instead.", ServeOptions)
+    return parser
+
+
+def _add_command(commands: Any, name: str, purpose: str, options: Any) -> ArgumentParser:
+    """A command with an option for each field of a dataclass, whose docstring describes them."""
+    parser = commands.add_parser(name, help=purpose, argument_default=SUPPRESS)
+    helps = dict(re.findall(r"(\w+): (.+)", options.__doc__))
+    for one in fields(options):
+        kind = next((kind for kind in (int, float) if kind in (one.type, *get_args(one.type))), str)
+        how = {"action": "store_true"} if one.type is bool else {"type": kind}
+        parser.add_argument(f"--{one.name}", help=helps.get(one.name), **how)
     return parser
 
 
@@ -121,9 +119,9 @@ def main(folder: Path) -> int:
             _predict(folder, **given)
             return 0
         if command == "serve":
-            from slp_lightning.runtime.server import Options, run_server
+            from slp_lightning.runtime.server import run_server
 
-            run_server(Model, folder, Options(**given))
+            run_server(Model, folder, ServeOptions(**given))
             return 0
         found = disagreements(folder)
     except (InputError, OSError) as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,7 @@ from slp_lightning.runs.parser import RunParser, parsing_stored_config
 from slp_lightning.runs.predict import predict
 from slp_lightning.runs.trainer import is_rank_zero, make_trainer, run_folder
 from slp_lightning.runs.wandb import closing_wandb
+from slp_lightning.runtime.options import PredictOptions
 from slp_lightning.utils.checkpoints import read_checkpoint
 from slp_lightning.utils.files import guarding, write_text
 from slp_lightning.utils.logging import quiet_libraries, silenced_log, stage
@@ -48,7 +49,6 @@ _TRAINING_ONLY = (
     "rerank",
     "keep_rows",
 )
-_PREDICT_OPTIONS = ("output", "keep_columns", "scores", "top_k", "min_probability", "review_above", "explain")
 
 
 def report(
@@ -223,10 +223,11 @@ def predict_file(
     return predict(
         ckpt_path,
         files.predict,
+        parser.config.output,
         reading=files,
         batch_size=files.batch_size,
         trainer=make_trainer(parser, None, []),
-        **{name: parser.config[name] for name in _PREDICT_OPTIONS},
+        **{one.name: parser.config[one.name] for one in fields(PredictOptions)},
     )
 
 

@@ -39,7 +39,7 @@ from slp_lightning.reports.contents import ReportOptions
 from slp_lightning.reranking.fitting import Reranking
 from slp_lightning.reranking.sources import Source
 from slp_lightning.runs.config import Config, class_name, flatten, nest, parse_value, preview
-from slp_lightning.runs.predict import predict
+from slp_lightning.runtime.options import PredictOptions
 from slp_lightning.tasks import MultiLabelTask, Schedule
 from slp_lightning.utils.class_paths import import_class, is_trusted
 from slp_lightning.utils.files import protect_inputs_of
@@ -185,8 +185,8 @@ class RunParser(LightningCLI):
             return
         parser.add_argument("--ckpt_path", type=str | None, help="A run's best.ckpt.")
         if self.command == "predict":
-            given_apart = {"ckpt_path", "source", "reading", "batch_size", "trainer", "spark"}
-            parser.add_function_arguments(predict, as_group=False, skip={*given_apart})
+            parser.add_argument("--output", type=str, default="predictions.csv", help="Where to write.")
+            parser.add_class_arguments(PredictOptions, as_group=False, instantiate=False)
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         with parsing(parser):

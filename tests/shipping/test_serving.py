@@ -22,7 +22,8 @@ from starlette.testclient import TestClient
 
 from slp_lightning import Predictor
 from slp_lightning.runtime import Model
-from slp_lightning.runtime.server import Options, batching, create_app
+from slp_lightning.runtime.options import ServeOptions
+from slp_lightning.runtime.server import batching, create_app
 from tests.runs.support import refusal
 
 STORED = Path(__file__).parents[1] / "compatibility" / "format_1"
@@ -31,7 +32,7 @@ JSON = {"Content-Type": "application/json"}
 
 @pytest.fixture(scope="module")
 def client(shipped):
-    return TestClient(create_app(Model(shipped("auto")[1]), Options(max_request_mb=1)))
+    return TestClient(create_app(Model(shipped("auto")[1]), ServeOptions(max_request_mb=1)))
 
 
 def stored_client(kind):
@@ -80,7 +81,7 @@ def gated(model):
 @contextmanager
 def serving(model, **options):
     """A client of a server in a thread, with that `server` and a `pool` of threads to ask from."""
-    app = create_app(model, Options(**options), "0123abcd")
+    app = create_app(model, ServeOptions(**options), "0123abcd")
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(33) as pool:
         pool.submit(server.run, [listener])
@@ -149,7 +150,7 @@ def test_a_large_request_is_refused_also_when_it_does_not_say_its_size(client):
 
 
 def test_the_key_guards_the_model_and_not_its_health(shipped):
-    client = TestClient(create_app(Model(shipped("auto")[1]), Options(api_key="sesame")))
+    client = TestClient(create_app(Model(shipped("auto")[1]), ServeOptions(api_key="sesame")))
     for key, status in ((None, 401), ("barley", 401), ("sesame", 200)):
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         assert {client.get(path, headers=headers).status_code for path in ("/model", "/metrics")} == {status}

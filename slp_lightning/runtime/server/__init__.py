@@ -17,6 +17,7 @@ from slp_lightning.errors import InputError
 from slp_lightning.preprocessing import columns
 from slp_lightning.preprocessing.privacy import KEPT_ROWS_NOTE
 from slp_lightning.runtime.model import ARRAYS, DESCRIPTION
+from slp_lightning.runtime.options import ServeOptions
 from slp_lightning.runtime.predictor import BasePredictor
 from slp_lightning.utils.limits import MAX_IMAGE_PIXELS
 
@@ -24,7 +25,7 @@ try:
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    from slp_lightning.runtime.server.app import Options, create_app
+    from slp_lightning.runtime.server.app import create_app
     from slp_lightning.runtime.server.monitoring import SHARED_FOLDER, request_log
 except ImportError as error:
     raise InputError(
@@ -32,7 +33,6 @@ except ImportError as error:
         "exported folder: pip install -r requirements.txt"
     ) from error
 
-__all__ = ["Options", "create_app", "run_server"]
 log = logging.getLogger(__name__)
 
 # Docker kills a container ten seconds after SIGTERM.
@@ -44,7 +44,7 @@ _MOST_PIXELS = 64_000_000
 _SWITCH_SECONDS = 0.0005
 
 
-def run_server(load: Callable[[Path], BasePredictor], path: Path, options: Options) -> None:
+def run_server(load: Callable[[Path], BasePredictor], path: Path, options: ServeOptions) -> None:
     """Answer with the model `load(path)` until the process is interrupted. `load` must be picklable."""
     os.environ.setdefault(MAX_IMAGE_PIXELS.variable, str(_MOST_PIXELS))
     if (model := load(path)).keeps_rows:
@@ -76,7 +76,7 @@ def run_server(load: Callable[[Path], BasePredictor], path: Path, options: Optio
             Multiprocess(config, [listener]).run()
 
 
-def _start(load: Callable[[Path], Any], path: Path, model_id: str, options: Options, model: Any) -> Any:
+def _start(load: Callable[[Path], Any], path: Path, model_id: str, options: ServeOptions, model: Any) -> Any:
     """Set up one worker's process, and make its application."""
     if model is None and _id_of(path) != model_id:
         raise InputError(f"{path} has changed since the server started. Start it again.")

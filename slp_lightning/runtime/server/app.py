@@ -1,10 +1,8 @@
 """The routes, and the checks that a request passes on its way to them."""
 
 import asyncio
-import os
 import secrets
 from concurrent.futures import Future
-from dataclasses import dataclass
 from pathlib import Path
 from queue import Full
 from typing import Any
@@ -19,6 +17,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
 from slp_lightning.errors import InputError
+from slp_lightning.runtime.options import ServeOptions
 from slp_lightning.runtime.predictor import BasePredictor
 from slp_lightning.runtime.server.batching import Scheduler
 from slp_lightning.runtime.server.messages import SEND_JSON, Answer, Description, Problem, Query, input_type
@@ -29,31 +28,9 @@ _PAGE_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsaf
 _CLIENT_LEFT = 499  # As nginx logs it.
 
 
-@dataclass
-class Options:
-    """Those of `serve`, which explains them."""
-
-    host: str = "127.0.0.1"
-    port: int = 8000
-    api_key: str | None = None
-    max_request_mb: int = 10
-    max_queue: int = 128
-    workers: int = 1
-    allowed_hosts: str = ""
-    show_training_ids: bool = False
-
-    def __post_init__(self) -> None:
-        key = self.api_key = os.environ.get("SLP_API_KEY") if self.api_key is None else self.api_key
-        if key is not None and not (key.strip() and key.isascii()):
-            raise InputError("The API key is empty or not ASCII. Check --api_key and SLP_API_KEY.")
-        for name in ("max_request_mb", "max_queue", "workers"):
-            if getattr(self, name) < 1:
-                raise InputError(f"--{name} is {getattr(self, name)}, but must be at least 1.")
-
-
-def create_app(model: BasePredictor, options: Options | None = None, model_id: str = "") -> Starlette:
+def create_app(model: BasePredictor, options: ServeOptions | None = None, model_id: str = "") -> Starlette:
     """The ASGI application."""
-    options = options or Options()
+    options = options or ServeOptions()
     monitor, most_bytes = Monitor(model.rule, model_id), options.max_request_mb * 1_000_000
     scheduler = Scheduler(model, monitor, options.max_queue, options.show_training_ids)
     query_type: Any = Query[input_type(model)]  # type: ignore[misc]
