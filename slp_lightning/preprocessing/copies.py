@@ -3,9 +3,7 @@
 Locality-sensitive hashing (MinHash, or SimHash for images) proposes pairs, and each pair is then measured.
 """
 
-import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -116,14 +114,11 @@ def _overlapping(terms: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
 def _like_images(images: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that look the same when small, as after resizing or saving in another format."""
     # Imported late, so that texts and tables need no Pillow.
-    from slp_lightning.preprocessing.images import Image, load_square
+    from slp_lightning.preprocessing.images import Image, load_squares
 
-    def thumbnail(image: Any) -> np.ndarray:
-        return np.asarray(load_square(image, _THUMBNAIL_SIDE, Image.Resampling.BILINEAR)).ravel()
-
-    with ThreadPoolExecutor(max_workers=min(16, os.cpu_count() or 1)) as pool:
-        pixels = np.array(list(pool.map(thumbnail, images)), dtype=np.float32)
-    contrasts, rng = pixels.reshape(len(pixels), -1, 3).std(axis=1).mean(axis=1), np.random.default_rng(0)
+    pixels = load_squares(images, _THUMBNAIL_SIDE, Image.Resampling.BILINEAR).astype(np.float32)
+    pixels, rng = pixels.reshape(len(images), -1), np.random.default_rng(0)
+    contrasts = pixels.reshape(len(pixels), -1, 3).std(axis=1).mean(axis=1)
     pixels -= pixels.mean(axis=0)
     planes = rng.standard_normal((_BANDS, pixels.shape[1], _BITS_IN_A_BAND), dtype=np.float32)
     pairs = _same_key((pixels @ band > 0) @ (1 << np.arange(_BITS_IN_A_BAND)) for band in planes)

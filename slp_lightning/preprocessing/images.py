@@ -66,16 +66,11 @@ def load_image(
         raise InputError(f"{source} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def load_square(source: Any, size: int, resample: Image.Resampling) -> Image.Image:
-    """An image as a model sees it: resized to a square, without keeping its shape."""
-    return load_for_size(source, size).resize((size, size), resample)
-
-
 def load_squares(sources: Sequence[Any], size: int, resample: Image.Resampling) -> np.ndarray:
-    """The same for N images, on all cores, as N x size x size x 3."""
+    """N x size x size x 3: images as a model sees them, resized to squares without keeping their shape."""
 
     def load(source: Any) -> np.ndarray:
-        return np.asarray(load_square(source, size, resample))
+        return np.asarray(load_for_size(source, size).resize((size, size), resample))
 
     # One PIL image may be given twice, and two threads cannot read its file at once.
     is_serial = len(sources) < 2 or any(isinstance(source, Image.Image) for source in sources)
