@@ -1,7 +1,7 @@
 """Phrases and parts of words, as hashes, so that they are counted and found with array operations."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from string import punctuation
 from typing import NamedTuple
@@ -77,50 +77,31 @@ class Matches(NamedTuple):
     lengths: np.ndarray
 
 
-@dataclass
-class TextPhrases:
-    """The phrases that start at each word of some texts.
+def hash_phrases(stems: np.ndarray, shapes: slice | list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Words x shapes, the phrases that start at each word or -1 where its text ends; and each word's text."""
+    sizes = np.fromiter(map(len, stems), int)
+    rows, padding = np.arange(len(sizes)).repeat(sizes), np.zeros((_MOST_WORDS, len(_STEM_LENGTHS)), np.int64)
+    # Squared, since the sums of two 32-bit numbers would collide.
+    words = np.square(np.concatenate([*stems, padding]))
+    runs = np.ndarray((len(rows), _FACTORS.shape[1]), np.int64, words, strides=words.strides)
+    hashes = runs @ _FACTORS[shapes].T >> _ROW_BITS
+    hashes[(sizes.cumsum().take(rows) - np.arange(len(rows)))[:, None] < LENGTHS[shapes]] = -1
+    return hashes, rows
 
-    Attributes:
-        hashes: Words x shapes, with -1 where the text ends too soon.
-        rows: Each word's text.
-        ends: Where each text starts among the words, and where the last ends.
-    """
 
-    hashes: np.ndarray
-    rows: np.ndarray
-    ends: np.ndarray
-
-    @classmethod
-    def of(cls, stems: np.ndarray, shapes: slice | list[int] = slice(None)) -> "TextPhrases":
-        sizes, padding = (
-            np.fromiter(map(len, stems), int),
-            np.zeros((_MOST_WORDS, len(_STEM_LENGTHS)), np.int64),
-        )
-        rows, ends = np.arange(len(sizes)).repeat(sizes), ends_of(sizes)
-        # Squared, since the sums of two 32-bit numbers would collide.
-        words = np.square(np.concatenate([*stems, padding]))
-        runs = np.ndarray((len(rows), _FACTORS.shape[1]), np.int64, words, strides=words.strides)
-        hashes = runs @ _FACTORS[shapes].T >> _ROW_BITS
-        hashes[(ends[1:].take(rows) - np.arange(len(rows)))[:, None] < LENGTHS[shapes]] = -1
-        return cls(hashes, rows, ends)
-
-    def matches(self, known: np.ndarray) -> Matches:
-        """Where the phrases with these sorted hashes occur."""
-        hashes = self.hashes.ravel()
-        positions = known.searchsorted(hashes)
-        found = (known.take(positions, mode="clip") == hashes if len(known) else positions).nonzero()[0]
-        words, shapes = np.divmod(found, self.hashes.shape[1])
-        rows, phrases = self.rows.take(words), positions.take(found)
-        _, first, counts = np.unique(rows * len(known) + phrases, return_index=True, return_counts=True)
-        places = words[first] - self.ends[rows := rows[first]]
-        return Matches(rows, phrases[first], counts, places, LENGTHS[shapes[first]])
+def find_phrases(stems: np.ndarray, known: np.ndarray, shapes: slice | list[int] = slice(None)) -> Matches:
+    """Where the phrases with these sorted hashes occur."""
+    hashes, text_of_word = hash_phrases(stems, shapes)
+    positions = known.searchsorted(hashes)
+    words, kinds = (known.take(positions, mode="clip") == hashes if len(known) else positions).nonzero()
+    rows, phrases = text_of_word.take(words), positions[words, kinds]
+    _, first, counts = np.unique(rows * len(known) + phrases, return_index=True, return_counts=True)
+    places = words[first] - text_of_word.searchsorted(rows[first])
+    return Matches(rows[first], phrases[first], counts, places, LENGTHS[kinds[first]])
 
 
 def pieces_of(stems: np.ndarray) -> list[slice]:
     """A few texts at a time, as their phrases take far more memory than their words."""
-    if len(stems) == 1:
-        return [slice(0, 1)]
     return list(slices_of_work(ends_of(np.fromiter(map(len, stems), int)), _WORDS_AT_ONCE))
 
 
@@ -134,8 +115,8 @@ def shared_phrases(stems: np.ndarray) -> tuple[np.ndarray, np.ndarray, sparse.cs
 
     def keys_of(piece: slice, shape: int) -> np.ndarray:
         """With its text's number in the last bits of each phrase, a sort both groups and counts them."""
-        own = TextPhrases.of(stems[piece], slice(shape, shape + 1))
-        keys = np.sort((own.hashes[:, 0] << _ROW_BITS | own.rows + piece.start)[own.hashes[:, 0] != -1])
+        hashes, rows = hash_phrases(stems[piece], [shape])
+        keys = np.sort((hashes[:, 0] << _ROW_BITS | rows + piece.start)[hashes[:, 0] != -1])
         return keys[_run_starts(keys)]
 
     def of_shape(shape: int) -> tuple[np.ndarray, sparse.csr_array]:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from slp_lightning import Predictor, keep_rows
 from slp_lightning.inference.export import export
-from slp_lightning.preprocessing.phrases import TextPhrases, hash_parts, hash_stems, shared_phrases
+from slp_lightning.preprocessing.phrases import find_phrases, hash_parts, hash_stems, shared_phrases
 from slp_lightning.preprocessing.words import Corpus
 from slp_lightning.reranking.sources import Mentions, Phrases, Training, WordParts
 from slp_lightning.reranking.views import Views
@@ -85,7 +85,7 @@ def test_a_stored_phrase_is_on_three_different_texts_and_two_of_its_labels(keeps
     rows |= {f"{common} one": [0, 1, 0], f"{common} two": [0, 1, 0], f"{common} three": [0, 0, 1]}
     with keep_rows(keeps):
         source = fitted(Phrases(), rows, is_distinct_text=np.arange(7) != 2)
-    assert len(TextPhrases.of(views("secret").stems).matches(source.hashes).rows) == 3 * keeps
+    assert len(find_phrases(views("secret").stems, source.hashes).rows) == 3 * keeps
     assert (np.diff(source.hashes) > 0).all()
     assert keeps or source.strengths.count_nonzero(axis=0).tolist() == [0, 5, 0]
 

@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from slp_lightning.preprocessing.inputs import MixedRow, cells_of
 from slp_lightning.preprocessing.phrases import (
-    TextPhrases,
+    find_phrases,
     least_rows,
     matching_parts,
     pieces_of,
@@ -141,7 +141,7 @@ class Phrases(_NoisyOr):
         shape = views.num_rows, len(self.best)
         strongest, earliest, misses, squares = sums = np.zeros((4, shape[0] * shape[1]), np.float32)
         for piece in pieces_of(views.stems):
-            found = TextPhrases.of(views.stems[piece]).matches(self.hashes)
+            found = find_phrases(views.stems[piece], self.hashes)
             strengths, chances = (take_rows(one, found.phrases) for one in (self.strengths, self.chances))
             sizes, lateness = row_sizes(strengths), 1 + found.places.astype(np.float32) / _EARLY_WORDS
             cells = ((found.rows + piece.start) * shape[1]).repeat(sizes) + strengths.indices
@@ -164,7 +164,7 @@ class Phrases(_NoisyOr):
         That is its place, with so many words on each side, and how many rows had it without the label.
         """
         stems, spans = word_spans(text)
-        found = TextPhrases.of(stems).matches(self.hashes)
+        found = find_phrases(stems, self.hashes)
         strengths, chances, strays = (
             take_rows(one, found.phrases) for one in (self.strengths, self.chances, self.strays)
         )

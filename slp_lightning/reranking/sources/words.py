@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from slp_lightning.errors import InputError
-from slp_lightning.preprocessing.phrases import Matches, TextPhrases, pieces_of
+from slp_lightning.preprocessing.phrases import Matches, find_phrases, hash_phrases, pieces_of
 from slp_lightning.reranking.sources.base import Evidence, Lead, Source, Training
 from slp_lightning.reranking.views import NameIndex, Views
 from slp_lightning.utils.logging import progress
@@ -128,7 +128,7 @@ class Mentions(Source):
         stems, names = training.views.stems, training.names.stems if training.names else None
         if stems is None or names is None or sum(map(len, stems)) < _LONG_TEXT_WORDS * len(stems):
             return False
-        self.hashes = np.setdiff1d(TextPhrases.of(names, _NAME_SHAPES).hashes, -1)
+        self.hashes = np.setdiff1d(hash_phrases(names, _NAME_SHAPES)[0], -1)
         self.starts, pieces = training.name_starts, [stems[piece] for piece in pieces_of(stems)]
         found, named = in_threads(self._matches, pieces, "Finding the labels' names"), self._matches(names)
         sizes = np.bincount(np.concatenate([one.phrases for one in found]), minlength=len(self.hashes))
@@ -158,7 +158,7 @@ class Mentions(Source):
         return Evidence([Lead(one, 10) for one in trusted], [*scores], [*standardised])
 
     def _matches(self, stems: np.ndarray) -> Matches:
-        return TextPhrases.of(stems, _NAME_SHAPES).matches(self.hashes)
+        return find_phrases(stems, self.hashes, _NAME_SHAPES)
 
     def _matrix(self, found: Matches, values: np.ndarray, num_rows: int) -> sparse.csr_array:
         ends, shape = found.rows.searchsorted(np.arange(num_rows + 1)), (num_rows, len(self.hashes))
