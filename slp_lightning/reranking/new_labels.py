@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from slp_lightning.reranking.sources import Training
 from slp_lightning.reranking.sources.similarity import centroids
-from slp_lightning.reranking.views import LabelViews, NameIndex, Views
+from slp_lightning.reranking.views import NameIndex, Views
 from slp_lightning.utils.matrices import Matrix, dense, products, stacked, transposed
 
 
@@ -27,7 +28,7 @@ class Prototypes:
         centroids: By space, the mean of the label's examples. A description counts as one.
         backgrounds: By space, the similarity of an average row to that.
         names: For texts: the matrices of a `NameIndex`.
-        starts: As in `LabelViews`.
+        starts: As in `NameIndex`.
         named_shares: The share of each label's examples that have its name in them.
     """
 
@@ -38,27 +39,21 @@ class Prototypes:
     named_shares: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        examples: Views,
-        targets: sparse.csr_array,
-        label_views: LabelViews | None,
-        is_described: np.ndarray,
-        background: Views,
-    ) -> "Prototypes":
-        """From some `examples`, with their rows x labels `targets`, and a random sample of all rows."""
+    def of(cls, examples: Training, is_described: np.ndarray, background: Views) -> "Prototypes":
+        """From the labels' names and `examples`, and a random sample of all rows."""
+        views, targets = examples.views, examples.targets
         prototypes = cls({}, {}, {}, None, np.zeros(targets.shape[1], dtype=np.float32))
-        if label_views:
-            index = NameIndex.of(label_views.names, label_views.starts)
+        if examples.names:
+            index = NameIndex.of(examples.names, examples.name_starts)
             prototypes.names = index._asdict()
             prototypes.starts = prototypes.names.pop("starts")
-            named = targets.multiply(index.has_name(examples.bags["text"][1])).sum(axis=0) + is_described / 2
+            named = targets.multiply(index.has_name(views.bags["text"][1])).sum(axis=0) + is_described / 2
             prototypes.named_shares[:] = named / (targets.sum(axis=0) + is_described).clip(min=1)
-        descriptions = label_views.descriptions if label_views and is_described.any() else None
+        descriptions = examples.descriptions if is_described.any() else None
         owners = stacked([targets, _diagonal(is_described)]) if descriptions else targets
         # A row has few of a description's words, which matters where nothing else can speak for the label.
         is_alone = is_described & (targets.sum(axis=0) == 0) & ~prototypes.is_named_in(background)
-        for space, vectors in examples.spaces.items():
+        for space, vectors in views.spaces.items():
             vectors = stacked([vectors, descriptions.spaces[space]]) if descriptions else vectors
             means = centroids(vectors, owners)
             means = _diagonal(1 + is_alone) @ means if sparse.issparse(means) else means

@@ -69,7 +69,7 @@ def shortlist(sources: Sequence[Source], views: Views, label_counts: np.ndarray)
         evidence.facts += found.facts
     leads, shape = [dense(lead.scores) for lead in evidence.leads], (views.num_rows, len(label_counts))
     is_chosen = np.zeros(shape, dtype=bool)
-    is_chosen[:, _commonest(label_counts)] = True
+    is_chosen[:, largest_per_row(label_counts[None], _COMMON_CANDIDATES).indices] = True
     # For a few rows, one search of all leads takes little longer than that of one.
     for group in slices(len(leads), max(ENTRIES_IN_CACHE // is_chosen.size, 1)):
         counts = np.array([lead.candidates for lead in evidence.leads[group]]).repeat(views.num_rows)
@@ -89,13 +89,6 @@ def shortlist(sources: Sequence[Source], views: Views, label_counts: np.ndarray)
     scaled = _interleaved(shares / np.sqrt(np.abs(shares) + 1e-3), np.log(positive + 3e-3))
     features = np.concatenate([facts, scaled, _among_candidates(positive[: len(leads)], rows)])
     return Pairs(rows.astype(np.int32), labels.astype(np.int32), features.T.copy())
-
-
-def _commonest(label_counts: np.ndarray) -> np.ndarray:
-    """Ties go to the earlier label."""
-    least = np.sort(label_counts)[-_COMMON_CANDIDATES:][0]
-    common = (label_counts >= least).nonzero()[0]
-    return common[(-label_counts[common]).argsort(kind="stable")[:_COMMON_CANDIDATES]]
 
 
 def _among_candidates(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:

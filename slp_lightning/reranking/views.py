@@ -1,7 +1,6 @@
 """What the sources of evidence see of some rows, and of the labels' names."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -60,7 +59,7 @@ class Views:
 
     @classmethod
     def of_texts(cls, texts: Sequence[str], terms: Terms) -> "Views":
-        with tokenise_once() if terms.has_openings else nullcontext():
+        with tokenise_once():
             bags, corpus = terms.bags(texts), Corpus.of(texts)
         parts = hash_parts(corpus) if terms.has_parts else None
         spaces = {name: terms.vectors(bag) for name, bag in bags.items()}
@@ -104,20 +103,6 @@ class FeatureSpace:
         return sparse.csr_array(vectors) if self.centre is None else unit_rows(vectors - self.centre)
 
 
-class LabelViews(NamedTuple):
-    """The labels' names, synonyms and descriptions.
-
-    Attributes:
-        names: A row for each name, followed by one for each of that label's synonyms.
-        starts: The row of each label's own name; None if no label has a synonym.
-        descriptions: A row for each label, with its names and description; None if no label has one.
-    """
-
-    names: Views
-    starts: np.ndarray | None
-    descriptions: Views | None
-
-
 class NameIndex(NamedTuple):
     """Matches rows with names. Each match is rows x labels: the best of a label's name and its synonyms.
 
@@ -126,7 +111,7 @@ class NameIndex(NamedTuple):
         grams: The same for 4-grams.
         vectors: 4-grams x names, of unit length.
         embeddings: Features x names, where there is a sentence encoder.
-        starts: As in `LabelViews`.
+        starts: Where each label's own name stands, before its synonyms; None if no label has a synonym.
     """
 
     words: Matrix

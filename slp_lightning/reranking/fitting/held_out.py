@@ -27,7 +27,7 @@ from slp_lightning.reranking.sources import Source, Training
 from slp_lightning.reranking.stage import Fallback, Pairs, Reranker, shortlist
 from slp_lightning.reranking.views import Views
 from slp_lightning.utils.logging import progress
-from slp_lightning.utils.matrices import in_threads, rows_at_once, slices, thread_count
+from slp_lightning.utils.matrices import dense, in_threads, rows_at_once, slices, thread_count
 from slp_lightning.utils.splitter import Splitter
 
 # The reranker is small, and gains little from more rows than this.
@@ -96,7 +96,7 @@ class HeldOut:
         return Scores.of(logits, self.targets, None if is_all_known else self.mask)
 
     def _at_pairs(self, matrix: sparse.csr_array) -> np.ndarray:
-        return np.isin(_codes(self.pairs.rows, self.pairs.labels), _codes(*matrix.nonzero()))
+        return dense(matrix[self.pairs.rows, self.pairs.labels]).astype(bool)
 
 
 @contextmanager
@@ -187,10 +187,6 @@ def _fit(sources: Sequence[Source], training: Training, rows: np.ndarray) -> np.
     for source in sources:
         source.fit(training, rows)
     return training.label_counts(rows)
-
-
-def _codes(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return rows.astype(np.int64) << 32 | labels
 
 
 @_on_every_core()

@@ -15,7 +15,7 @@ from slp_lightning.models.reranked import Reranked
 from slp_lightning.preprocessing.inputs import Meaning, take_inputs
 from slp_lightning.preprocessing.privacy import distinct_rows, shared_labels
 from slp_lightning.reranking.fitting.held_out import RANDOM_NEGATIVES, sampling_chance
-from slp_lightning.reranking.fitting.reading import Labelled, fit_terms, read, read_labels
+from slp_lightning.reranking.fitting.reading import Labelled, fit_terms, read, with_label_views
 from slp_lightning.reranking.new_labels import NewLabelModel, Prototypes
 from slp_lightning.reranking.stage import Fallback, Stage
 from slp_lightning.reranking.views import Views
@@ -116,11 +116,12 @@ class _Simulation:
         self, names: list[str], examples: sparse.csr_array, is_described: np.ndarray
     ) -> Prototypes:
         # Read first, since the first rows to be read fit the feature space.
-        background, label_views = self.background, read_labels(self.scorer, names, self.train.meanings)
+        background = self.background
         # Row 0 is there so that the list is never empty.
         rows = np.union1d(examples.nonzero()[0], [0])
         targets = examples[rows].astype(np.float32)
-        return Prototypes.of(self._views(rows), targets, label_views, is_described, background)
+        shown = with_label_views(self.scorer, self._views(rows), targets, names, self.train.meanings)
+        return Prototypes.of(shown, is_described, background)
 
     def _views(self, rows: np.ndarray) -> Views:
         return read(self.scorer, take_inputs(self.train.inputs, rows))

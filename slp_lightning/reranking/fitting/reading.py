@@ -1,7 +1,8 @@
 """Labelled rows as views, with the vocabulary and the feature space fitted on the way."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, Protocol
 
@@ -18,7 +19,7 @@ from slp_lightning.preprocessing.privacy import distinct_rows, keeps_rows
 from slp_lightning.preprocessing.tfidf import Terms
 from slp_lightning.preprocessing.words import Corpus, as_texts
 from slp_lightning.reranking.sources import Training
-from slp_lightning.reranking.views import FeatureSpace, LabelViews, Views
+from slp_lightning.reranking.views import FeatureSpace, Views
 from slp_lightning.utils.devices import to_device
 from slp_lightning.utils.logging import progress
 from slp_lightning.utils.matrices import slices, stacked
@@ -58,20 +59,18 @@ def read_training(scorer: Reranked, train: Labelled) -> Training:
     """Fit the scorer's terms and feature space on the training rows, and view those rows."""
     scorer.row_ids = json.dumps(train.ids if keeps_rows() else [])
     fit_terms(scorer, train)
-    views = read(scorer, train.inputs)
-    label_views = read_labels(scorer, train.label_names, train.meanings)
     ends, labels = (positions.astype(np.int32) for positions in (train.targets.indptr, train.targets.indices))
     targets = sparse.csr_array((train.targets.data.astype(np.float32), labels, ends), train.targets.shape)
-    names, starts, descriptions = label_views or (None, None, None)
-    has_network, is_distinct = scorer.network is not None, distinct_rows(train.inputs, train.kind)
     # A new label is unknown on most rows, and is no business of the sources.
     unknown = (
         None if train.unknown is None else sparse.csr_array(train.unknown * ~train.is_new, dtype=np.float32)
     )
-    unknown = unknown if unknown is not None and unknown.count_nonzero() else None
-    by_text = distinct_rows(train.inputs, "text", with_cells=False) if scorer.terms else None
-    return Training(
-        views, targets, names, has_network, starts, descriptions, train.is_new, is_distinct, unknown, by_text
+    return replace(
+        with_label_views(scorer, read(scorer, train.inputs), targets, train.label_names, train.meanings),
+        is_new=train.is_new,
+        is_distinct=distinct_rows(train.inputs, train.kind),
+        unknown=unknown if unknown is not None and unknown.count_nonzero() else None,
+        is_distinct_text=distinct_rows(train.inputs, "text", with_cells=False) if scorer.terms else None,
     )
 
 
@@ -82,10 +81,13 @@ def fit_terms(scorer: Reranked, train: Labelled) -> None:
         scorer.terms = Terms.fit(as_texts(train.inputs), full_texts)
 
 
-def read_labels(scorer: Reranked, labels: list[str], meanings: Mapping[str, Meaning]) -> LabelViews | None:
-    """The names and descriptions of these labels; None unless the inputs are texts."""
+def with_label_views(
+    scorer: Reranked, rows: Views, targets: sparse.csr_array, labels: list[str], meanings: dict[str, Meaning]
+) -> Training:
+    """Some rows, and if they are texts, the names and descriptions of their labels."""
+    has_network = scorer.network is not None
     if not scorer.terms:
-        return None
+        return Training(rows, targets, None, has_network)
     own = [meanings.get(name, Meaning()) for name in labels]
     spellings = [(name, *meaning.synonyms) for name, meaning in zip(labels, own, strict=True)]
     names = [plain_name(name) for name in chain.from_iterable(spellings)]
@@ -93,9 +95,8 @@ def read_labels(scorer: Reranked, labels: list[str], meanings: Mapping[str, Mean
     views.stems = hash_stems(Corpus.of(names))
     starts = np.cumsum([0, *map(len, spellings[:-1])]) if len(names) > len(own) else None
     is_described = any(meaning.description for meaning in own)
-    return LabelViews(
-        views, starts, read(scorer, list(map(_full_text, labels, own))) if is_described else None
-    )
+    descriptions = read(scorer, list(map(_full_text, labels, own))) if is_described else None
+    return Training(rows, targets, views, has_network, starts, descriptions)
 
 
 def _full_text(name: str, meaning: Meaning) -> str:
