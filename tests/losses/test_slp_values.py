@@ -9,7 +9,7 @@ from torch.testing import assert_close
 from benchmarks.slp_readings import InsideNegativeScale, OppositeSign
 from slp_lightning.errors import InputError
 from slp_lightning.losses import BCE, SLP, Focal, MultiLabelLoss, Rebalanced
-from slp_lightning.losses.slp import cells, perturbation
+from slp_lightning.losses.slp import coefficients, perturbation
 from tests.losses.samples import batch, long_tailed, set_up, some_known, step, value_and_gradient
 from tests.losses.slow_slp import SlowSLP
 from tests.losses.worked_values import BATCHES, SLP_CASES, TRAIN_TARGETS
@@ -135,7 +135,7 @@ def test_the_padded_pairs_of_an_accelerator_match_the_loops(solver, masked, monk
 
 
 def test_a_table_read_in_several_blocks_matches_the_loops(monkeypatch):
-    monkeypatch.setattr(cells, "BLOCK_CELLS", 21)
+    monkeypatch.setattr(coefficients, "BLOCK_CELLS", 21)
     check_against_loops({"v": 2}, masked=True)
 
 

@@ -8,8 +8,8 @@ rows, so that a batch touches only a few contiguous lines:
     line  C          the negatives that have no label; all dead, so they are never shifted
     line  C + 1      the positives, which are the method's diagonal
 
-`cells` describes the training set and a batch, `statistics` the running variance, `coefficients` the cof
-matrix, and `solver` the shifts. `perturbation` joins them.
+`cells` sorts a batch into the table, `coefficients` keeps the characteristics and cof, and `solver` finds the
+shifts. `perturbation` joins them.
 """
 
 from slp_lightning.losses.slp.perturbation import SLP

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any, get_args
 
 import torch
@@ -21,10 +20,9 @@ from slp_lightning.losses.parts import (
     on_host,
 )
 from slp_lightning.losses.slp import solver as solvers
-from slp_lightning.losses.slp.cells import POSITIVES, Cells, Pairs, as_matrix, as_table, should_pad
-from slp_lightning.losses.slp.coefficients import Characteristic, Coefficients, mixes
+from slp_lightning.losses.slp.cells import POSITIVES, BatchCells, Pairs, as_matrix, as_table, should_pad
+from slp_lightning.losses.slp.coefficients import Characteristic, Coefficients, fixed_characteristics, mixes
 from slp_lightning.losses.slp.solver import Solver, even_shifts, negatives_by_hardness
-from slp_lightning.losses.slp.statistics import BatchCells
 from slp_lightning.utils.settings import bounded, check_choice, check_fields
 
 _METHOD_BEHIND = {"cof": "coefficient", "eta": "threshold", "hardness": "bound", "bounds": "bound"}
@@ -36,7 +34,6 @@ class _Step:
 
     targets: Tensor
     pairs: Pairs
-    pair_targets: Tensor
     eta: Tensor
     active: Tensor
     hardness: Tensor
@@ -138,10 +135,13 @@ class SLP(Perturbation):
 
     def setup(self, labels: TrainingLabels) -> None:
         self.coefficients, self._last, self._fresh = None, None, False
-        self._cells = Cells(labels, self.log_proportion)
-        self.coefficients = Coefficients(self._cells, self._mixes, self.unbiased_variance, self._placement)
+        self._labels = labels
+        blocks = fixed_characteristics(labels, self.log_proportion)
+        like = self._placement.new_empty(labels.num_labels)
+        self.coefficients = Coefficients(blocks, self._mixes, self.unbiased_variance, like)
         if self._is_variant:
-            self.register_buffer("_fixed_matrices", self._fixed_characteristics(), persistent=False)
+            matrices = torch.stack([self.scaled_proportion, self.scaled_cooccurrence])
+            self.register_buffer("_fixed_matrices", matrices, persistent=False)
 
     @torch.no_grad()
     def update(self, logits: Tensor, targets: Tensor, mask: Tensor | None = None) -> None:
@@ -152,15 +152,14 @@ class SLP(Perturbation):
         if not self.training:
             return
         coefficients = self._set_up()
-        logits, targets, mask = checked_batch(logits, targets, mask, self._cells.num_labels)
+        logits, targets, mask = checked_batch(logits, targets, mask, self._labels.num_labels)
         if not len(logits):
             raise InputError("SLP.update got a batch with no rows: give at least one.")
         logits, hard = logits.to(self._placement.dtype), hard_targets(targets).to(self._placement.dtype)
 
         padded = should_pad(hard)
         pairs = Pairs.padded(hard) if padded else Pairs.present(hard)
-        pair_targets = pairs.from_rows(hard)
-        batch = BatchCells(pairs, logits, pair_targets, mask)
+        batch = BatchCells(pairs, logits, hard, mask)
         cof, live, eta = coefficients.add(batch, self.v)
         if self._is_variant:
             cof, eta = as_table(self.cof)[pairs.lines], self.eta
@@ -175,7 +174,7 @@ class SLP(Perturbation):
         else:
             shifts = solvers.pgd(batch, hardness, self.step)
         shifts[POSITIVES].mul_(-1)
-        self._last = _Step(targets, pairs, pair_targets, eta, active, hardness, shifts)
+        self._last = _Step(targets, pairs, eta, active, hardness, shifts)
         self._fresh = True
 
     def forward(self, base: BaseLoss, logits: Tensor, targets: Tensor) -> Tensor:
@@ -188,9 +187,9 @@ class SLP(Perturbation):
         self._fresh = False
         # The negative pairs carry the positives too: an entry that is alike in all of them is its own mean.
         pairs, shifts = self._last.pairs, self._last.shifts
-        negative = slice(-pairs.batch_size)
-        rows, is_positive = pairs.rows[negative], self._last.pair_targets[negative]
-        pair_shifts = shifts.index_select(0, pairs.slots[negative]).lerp_(shifts[POSITIVES], is_positive)
+        rows, slots = pairs.rows[: -len(logits)], pairs.slots[: -len(logits)]
+        is_positive = hard_targets(targets).to(shifts.dtype).index_select(0, rows)
+        pair_shifts = shifts.index_select(0, slots).lerp_(shifts[POSITIVES], is_positive)
         shifted = logits.index_select(0, rows) + pair_shifts
         losses = base(shifted, targets.index_select(0, rows).to(shifted.dtype)) * pairs.shares
         return losses.new_zeros(logits.shape).index_add_(0, rows, losses)
@@ -277,7 +276,7 @@ class SLP(Perturbation):
     @property
     def live(self) -> Tensor:
         """True for the cells that have a coefficient."""
-        return as_matrix(self._set_up().live())
+        return as_matrix(self._set_up().fixed >= 0)
 
     @property
     def variance(self) -> Tensor:
@@ -292,18 +291,18 @@ class SLP(Perturbation):
     @property
     def scaled_proportion(self) -> Tensor:
         """The task's negatives over the cell's size, or the logarithm of that, scaled to [0, 1]."""
-        return self._fixed_characteristics()[0]
+        return self._fixed_characteristic(0)
 
     @property
     def scaled_cooccurrence(self) -> Tensor:
         """The share of the column label's rows that also have the row's label, scaled to [0, 1]."""
-        return self._fixed_characteristics()[1]
+        return self._fixed_characteristic(1)
 
-    def _fixed_characteristics(self) -> Tensor:
-        tables = self._placement.new_zeros(2, *self._set_up().fixed.shape)
-        for block in chain(self._cells.negatives(), [self._cells.positives()]):
-            tables[:, block.lines] = tables.new_tensor(block.characteristics)
-        return torch.stack([as_matrix(table) for table in tables])
+    def _fixed_characteristic(self, position: int) -> Tensor:
+        table = torch.zeros_like(self._set_up().fixed)
+        for block in fixed_characteristics(self._labels, self.log_proportion):
+            table[block.lines] = table.new_tensor(block.characteristics[position])
+        return as_matrix(table)
 
     def _set_up(self) -> Coefficients:
         if self.coefficients is None:

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from slp_lightning.losses.parts import TrainingLabels, Weighting, on_host
-from slp_lightning.losses.slp.cells import Pairs
-from slp_lightning.losses.slp.statistics import BatchCells
+from slp_lightning.losses.slp.cells import BatchCells, Pairs
 
 Solver = Literal["pgd", "fixed", "bound"]
 
@@ -58,7 +57,7 @@ def pgd_on_host(
     parts = (logits, targets, known, hardness)
     logits, targets, known, table = torch.cat(parts).cpu().split([len(part) for part in parts])
     pairs = Pairs.present(targets)
-    batch = BatchCells(pairs, logits, pairs.from_rows(targets), None if mask is None else known.bool())
+    batch = BatchCells(pairs, logits, targets, None if mask is None else known.bool())
     shifts = torch.zeros_like(table).index_copy_(0, pairs.lines, pgd(batch, table[pairs.lines], step))
     # Only CUDA promises to have read the host's tensor by the time that it is freed.
     return shifts.to(hardness.device, non_blocking=hardness.is_cuda)
