@@ -19,6 +19,7 @@ from slp_lightning.evaluation.top_logits import (
     join_logits,
 )
 from slp_lightning.utils.files import atomic_path
+from slp_lightning.utils.matrices import stacked
 
 __all__ = ["Scores"]
 
@@ -69,13 +70,12 @@ class Scores:
 
     @classmethod
     def join(cls, parts: Sequence["Scores"]) -> "Scores":
-        """The rows of all parts, which are of one form."""
-        logits, targets = join_logits([part.logits for part in parts]), [part.targets for part in parts]
-        masks: list[Any] = [part.mask for part in parts]
-        if isinstance(logits, TopLogits):
-            mask = None if masks[0] is None else SparseMask.join(masks)
-            return cls(logits, sparse.vstack(targets, format="csr"), mask)
-        return cls(logits, np.concatenate(targets), None if masks[0] is None else np.concatenate(masks))
+        """The rows of all parts, whose logits are of one form."""
+        mask = None
+        if any(part.mask is not None for part in parts):
+            mask = SparseMask.join([SparseMask.of(part.mask, part.targets.shape) for part in parts])
+        logits = join_logits([part.logits for part in parts])
+        return cls.of(logits, stacked([part.targets for part in parts]), mask)
 
     @property
     def top_k(self) -> int | None:

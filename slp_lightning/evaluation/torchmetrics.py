@@ -106,8 +106,6 @@ class LongTailMetrics(Metric):
         if not batches:
             return Scores.empty(len(self.label_counts))
         parts, indices = zip(*batches, strict=True)
-        if any(part.mask is not None for part in parts):
-            parts = tuple(map(_with_mask, parts))
         scores = Scores.join(parts)
         if all(index is None for index in indices):
             return scores
@@ -146,9 +144,3 @@ class LongTailMetrics(Metric):
 def _array(values: Tensor | np.ndarray | Sequence[float]) -> np.ndarray:
     """A copy on the host, since the caller may use its memory again."""
     return values.detach().cpu().numpy().copy() if isinstance(values, Tensor) else np.array(values)
-
-
-def _with_mask(scores: Scores) -> Scores:
-    if scores.mask is not None:
-        return scores
-    return Scores.of(scores.logits, scores.targets, np.ones(scores.targets.shape, dtype=bool))
