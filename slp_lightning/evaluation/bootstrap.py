@@ -15,9 +15,10 @@ from slp_lightning.evaluation.metrics import (
     LabelGroups,
     Metrics,
     Values,
-    headline_by_row,
     label_scopes,
     metric_values,
+    top_cells,
+    top_labels_by_row,
 )
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.titles import HEADLINE_KEYS
@@ -118,9 +119,9 @@ def intervals(
         for name in HEADLINE_KEYS if scope else (*HEADLINE_KEYS, "micro_precision", "micro_recall"):
             value, others = resampled[scope + name][0], resampled[scope + name][1:]
             found[scope + name] = _interval(value, _variance(others), support.sum())
-    for name, by_row in headline_by_row(cells, calibration).items():
-        parts = np.nan_to_num(by_row), ~np.isnan(by_row)
-        found[name] = _share(_by_group(parts, scores, cells.known_by_row > 0))[1:]
+    by_row = top_labels_by_row(cells, top_cells(cells, calibration)[2])
+    for name in ("precision_at_1", "recall_at_5", "ndcg_at_5"):
+        found[name] = _share(_by_group(scores, np.nan_to_num(by_row[name]), ~np.isnan(by_row[name])))[1:]
 
     values = {
         f"{end}/{key}": ends[at] for at, end in enumerate(("low", "high")) for key, ends in found.items()
@@ -137,16 +138,14 @@ def pooled_micro_f1(parts: Sequence[Scores], thresholds: np.ndarray) -> list[flo
     for scores in parts:
         predicted, truth = (cells := scores.cells()).predicted(thresholds), cells.truth
         sizes = predicted.sum(axis=1) + truth.sum(axis=1) + cells.unseen
-        sums.append(_by_group((2 * (predicted * truth).sum(axis=1), sizes), scores))
+        sums.append(_by_group(scores, 2 * (predicted * truth).sum(axis=1), sizes))
     return [None if np.isnan(one) else one for one in _share(np.hstack(sums), _OUT_OF_FOLD_VARIANCE)]
 
 
-def _by_group(
-    by_row: Sequence[np.ndarray], scores: Scores, rows: np.ndarray | slice = slice(None)
-) -> np.ndarray:
-    """Each group's sum of each of these, which have a value for each of the `rows`."""
+def _by_group(scores: Scores, parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
+    """2 x groups: each group's sum of its rows' parts, and of their wholes."""
     groups = np.arange(len(scores.logits)) if scores.row_groups is None else scores.row_groups
-    return np.array([np.bincount(groups[rows], values) for values in by_row])
+    return np.array([np.bincount(groups, parts), np.bincount(groups, wholes)])
 
 
 def _share(sums: np.ndarray, inflation: float = 1) -> tuple[float, float, float]:

@@ -101,8 +101,7 @@ class Cells:
     def columns(self, entries: sparse.csr_array) -> Columns:
         """Each label's logits at these entries of N x C."""
         rows, labels = entries.nonzero()
-        logits = self.logits_at(rows, labels)
-        return Columns.packed(logits[np.lexsort((logits, labels))], entries.sum(axis=0))
+        return Columns.of(labels, self.logits_at(rows, labels), entries.sum(axis=0))
 
     @cached_property
     def negatives(self) -> Columns:

@@ -36,7 +36,7 @@ def ordered_bits(bits: np.ndarray) -> np.ndarray:
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
-def weighted_sum(by_row: sparse.sparray, weights: np.ndarray | None) -> np.ndarray:
+def weighted_sum(by_row: sparse.sparray | np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """From M x N values and N x B weights of the rows to M x B sums, in float64. None is one column of 1."""
     weights = np.ones((by_row.shape[1], 1)) if weights is None else weights
     return (by_row @ weights).astype(np.float64, copy=False)
@@ -74,20 +74,19 @@ class Columns:
     sizes: np.ndarray
 
     @classmethod
-    def packed(cls, logits: np.ndarray, stored: np.ndarray, sizes: np.ndarray | None = None) -> "Columns":
-        """From logits that are in order already, with no gaps between the labels."""
-        return cls(logits, stored.cumsum() - stored, stored, stored if sizes is None else sizes)
-
-    @classmethod
     def of(cls, labels: np.ndarray, logits: np.ndarray, sizes: np.ndarray) -> "Columns":
-        """From float32 logits in any order, each with its label."""
-        # Sorting integers that hold the label above the logit is many times faster than `lexsort`.
-        keys = labels.astype(np.int64)
-        keys <<= 32
-        keys += ordered_bits(logits.view(np.int32))
-        keys.sort()
-        ascending = ordered_bits(keys.astype(np.int32)).view(np.float32)
-        return cls.packed(ascending, np.bincount(labels, minlength=len(sizes)), sizes)
+        """From logits in any order, each with its label."""
+        if logits.dtype == np.float32:
+            # Sorting integers that hold the label above the logit is many times faster than `lexsort`.
+            keys = labels.astype(np.int64)
+            keys <<= 32
+            keys += ordered_bits(logits.view(np.int32))
+            keys.sort()
+            ascending = ordered_bits(keys.astype(np.int32)).view(np.float32)
+        else:
+            ascending = logits[np.lexsort((logits, labels))]
+        stored = np.bincount(labels, minlength=len(sizes))
+        return cls(ascending, stored.cumsum() - stored, stored, sizes)
 
     def below(self, labels: np.ndarray, logits: np.ndarray, or_tied: bool = False) -> np.ndarray:
         """For each (label, logit), how many of the label's logits are lower."""

@@ -104,7 +104,7 @@ def label_metrics(cells: Cells, thresholds: np.ndarray | None) -> LabelMetrics:
 
 
 def headline_metrics(cells: Cells, thresholds: np.ndarray | None) -> dict[str, float]:
-    """Micro-F1, macro-F1, micro precision and recall, mAP and macro AUC alone; NaN where undefined."""
+    """The metrics of the decisions, mAP and macro AUC alone; NaN where undefined."""
     return {key: float(one[0]) for key, one in metric_values(cells, thresholds, quick=True).items()}
 
 
@@ -136,14 +136,14 @@ def metric_values(
 
     Args:
         weights: N x B, how often each row occurs in each resample. None is the split itself, and B is 1.
-        quick: Leave out the means over rows and `at_half/`.
+        quick: Leave out the rankings within rows, and `at_half/`.
     """
     scopes = label_scopes(groups)
-    statistics = [_decisions(cells, thresholds, scopes, "", quick), _label_rankings(cells, scopes)]
+    statistics = [_decisions(cells, thresholds, scopes), _label_rankings(cells, scopes)]
     if not quick:
         statistics.append(_row_means(row_ranking(cells)))
-    if not quick and thresholds is not None:
-        statistics.append(_decisions(cells, None, scopes, "at_half/", quick))
+        if thresholds is not None:
+            statistics.append(_decisions(cells, None, scopes, "at_half/"))
     if companions is not None:
         statistics.append(_context_errors(cells, thresholds, companions))
 
@@ -158,32 +158,22 @@ def metric_values(
     return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def _decisions(
-    cells: Cells, thresholds: np.ndarray | None, scopes: _Scopes, prefix: str, quick: bool
-) -> _Statistic:
+def _decisions(cells: Cells, thresholds: np.ndarray | None, scopes: _Scopes, prefix: str = "") -> _Statistic:
     """The metrics that depend on the thresholds."""
     predicted, truth = cells.predicted(thresholds), cells.truth
     by_label = [entries.T.astype(np.float32) for entries in (predicted * truth, predicted, truth)]
-    known = sparse.csr_array(cells.known_by_row[None].astype(np.float64))
-    unseen = sparse.csr_array(cells.unseen[None].astype(np.float32))
-    by_row = {} if quick else {at: _jaccard(predicted[:, own], truth[:, own]) for at, own in scopes.items()}
-    jaccard = _row_means(by_row) if by_row else None
+    jaccard = _row_means({at: _jaccard(predicted[:, own], truth[:, own]) for at, own in scopes.items()})
 
     def statistic(weights: np.ndarray | None) -> Values:
         tp, given, support = (weighted_sum(entries, weights) for entries in by_label)
-        fp, fn, jaccards = given - tp, support - tp, jaccard(weights) if jaccard else {}
+        unseen, known = weighted_sum(np.stack([cells.unseen, cells.known_by_row]), weights)
+        fp, fn, jaccards = given - tp, support - tp, jaccard(weights)
         values: Values = {}
         for scope, labels in scopes.items():
-            missed = 0 if scope else weighted_sum(unseen, weights)[0]
-            scoped = micro_and_macro(tp[labels], fp[labels], fn[labels], missed)
-            if jaccards:
-                scoped["jaccard"] = np.where(np.isnan(scoped["micro_f1"]), np.nan, jaccards[scope])
+            scoped = micro_and_macro(tp[labels], fp[labels], fn[labels], 0 if scope else unseen)
+            scoped["jaccard"] = np.where(np.isnan(scoped["micro_f1"]), np.nan, jaccards[scope])
             values |= {prefix + scope + name: value for name, value in scoped.items()}
-        if not quick:
-            values[f"{prefix}hamming_loss"] = ratio_or_nan(
-                (fp + fn).sum(axis=0), weighted_sum(known, weights)[0]
-            )
-        return values
+        return values | {f"{prefix}hamming_loss": ratio_or_nan((fp + fn).sum(axis=0), known)}
 
     return statistic
 
@@ -278,11 +268,10 @@ def evaluate_top_labels(
     """
     cells = Cells(logits, targets, mask)
     labels, probs, hits = top_cells(cells, calibration)
-    counted, num_true = cells.known_by_row > 0, cells.truth.sum(axis=1)
-    values = _at_each_k(hits[counted], num_true[counted])
+    values = {key: defined_mean(rows) for key, rows in top_labels_by_row(cells, hits).items()}
     if unseen is not None:
-        with_unseen = _at_each_k(hits[counted], (num_true + unseen.sum(axis=1))[counted])
-        values |= {f"with_unseen/{key}": value for key, value in with_unseen.items()}
+        with_unseen = top_labels_by_row(cells, hits, unseen.sum(axis=1))
+        values |= {f"with_unseen/{key}": defined_mean(rows) for key, rows in with_unseen.items()}
     best = _heaviest(cells.truth, label_weights, hits.shape[1])
     for k in KS:
         gains, ideal = hits[:, :k] * label_weights[labels[:, :k]], best[:, :k]
@@ -300,24 +289,15 @@ def evaluate_top_labels(
     return {key: None if np.isnan(value) else min(float(value), 1.0) for key, value in values.items()}
 
 
-def headline_by_row(cells: Cells, calibration: Calibration) -> dict[str, np.ndarray]:
-    """Each counted row's precision@1, recall@5 and nDCG@5, NaN where undefined."""
-    counted = cells.known_by_row > 0
-    by_row = _by_row(top_cells(cells, calibration)[2][counted], cells.truth.sum(axis=1)[counted])
-    return {key: by_row[key] for key in ("precision_at_1", "recall_at_5", "ndcg_at_5")}
-
-
-def _at_each_k(hits: np.ndarray, num_true: np.ndarray) -> dict[str, np.ndarray]:
-    return {key: defined_mean(rows) for key, rows in _by_row(hits, num_true).items()}
-
-
-def _by_row(hits: np.ndarray, num_true: np.ndarray) -> dict[str, np.ndarray]:
-    """From each row's hits in rank order, and its number of true labels."""
+def top_labels_by_row(cells: Cells, hits: np.ndarray, unseen: np.ndarray | int = 0) -> Values:
+    """Each row's precision, recall and nDCG at each K, from its hits in rank order; NaN where undefined."""
+    is_counted = cells.known_by_row > 0
+    num_true = cells.truth.sum(axis=1) + unseen * is_counted
     values, best_gains = {}, np.append(0, _DISCOUNTS.cumsum())
     for k in KS:
         found = hits[:, :k]
         gains = found @ _DISCOUNTS[: found.shape[1]]
-        values[f"precision_at_{k}"] = found.sum(axis=1) / k
+        values[f"precision_at_{k}"] = ratio_or_nan(found.sum(axis=1), k * is_counted)
         values[f"recall_at_{k}"] = ratio_or_nan(found.sum(axis=1), num_true)
         values[f"ndcg_at_{k}"] = ratio_or_nan(gains, best_gains[np.minimum(num_true, k)])
     return values
