@@ -95,7 +95,7 @@ class Targets:
         cells = [None if isinstance(cell, float) and np.isnan(cell) else cell for cell in builtin(list(y))]
         # Strings are read as the cells of a file are.
         texts = ([cell if isinstance(cell, str) else ""] for cell in cells)
-        block = Table(Path("The targets"), "frame", ["y"], enumerate(texts)).read(len(cells))
+        block = Table(Path("The targets"), ["y"], enumerate(texts)).read(len(cells))
         marks, lists = MarkReader(ReadOptions()), []
         written = read_label_cells(block, Layout(label_columns=["y"]), separator, Layout(), marks)
         for row, (cell, answers) in enumerate(zip(cells, written, strict=True)):

@@ -9,11 +9,11 @@ from sklearn.datasets import dump_svmlight_file
 
 from slp_lightning.data.formats import read_rows, stream_inputs
 from slp_lightning.data.formats.checks import copied_labels, warn_about_copied_labels
-from slp_lightning.data.formats.features.arff import read_arff
-from slp_lightning.data.formats.features.libsvm import looks_like_libsvm, read_libsvm
-from slp_lightning.data.formats.features.matlab import read_mat
+from slp_lightning.data.formats.libsvm import looks_like_libsvm
 from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.read import read_whole
 from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats.sources import identify
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.inputs import FeatureTable
 from tests.formats.files import write
@@ -41,8 +41,7 @@ def dense(matrix):
 def read(tmp_path):
     def write_and_read(content, name="pets.arff", need_labels=True, **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        reader = read_arff if ".arff" in name else read_libsvm
-        return reader(tmp_path / name, ReadOptions(**options), need_labels=need_labels)
+        return read_whole(identify(tmp_path / name, ReadOptions(**options), need_labels=need_labels))
 
     return write_and_read
 
@@ -151,7 +150,7 @@ def test_prediction_needs_no_labels(read):
         (DENSE.replace("NUMERIC", "relational"), "line 4: expected.*relational"),
         (DENSE.replace("@data\n", ""), "line 9: expected"),
         (HEADER, "no rows"),
-        ("", "no @data"),
+        ("% nothing", "no @data"),
         (HEADER + "1,red,1,1\n", "line 10 has 4 values"),
         (HEADER + "1,pink,1,1,0\n", "line 10: 'colour' is 'pink'"),
         (HEADER + "big,red,1,1,0\n", "line 10: 'body size' is 'big'"),
@@ -187,7 +186,7 @@ def test_libsvm_as_scikit_learn_writes_it(matrices, tmp_path, zero_based):
     path = tmp_path / "data.svm"
     dump_svmlight_file(features, targets, str(path), zero_based=zero_based, multilabel=True, comment="ours")
     assert looks_like_libsvm(path.read_text()[:400])
-    rows = read_libsvm(path, ReadOptions())
+    rows = read_whole(identify(path))
     np.testing.assert_array_equal(rows.inputs.values.toarray(), features)
     np.testing.assert_array_equal(rows.targets.toarray(), targets)
     assert rows.inputs.names[0] == ("f0" if zero_based else "f1")
@@ -198,7 +197,8 @@ def test_a_libsvm_feature_keeps_its_name(read, tmp_path):
     for text in ("a 2:5\n", "a 0:1 2:5\n", "1 9 1\n0 2:5\n", "1 3 1\n1 2:5 3:1\n"):
         table = read(text, "data.svm").inputs
         assert table.values[0, table.names.index("f2")] == 5
-    assert len(read_libsvm(tmp_path / "data.svm", ReadOptions(), num_features=6).inputs.names) == 6
+    like = {"feature_names": [f"f{index}" for index in range(1, 7)]}
+    assert read_whole(identify(tmp_path / "data.svm", like=like)).inputs.names == like["feature_names"]
 
 
 def test_the_libsvm_header_sets_the_sizes(read):
@@ -250,7 +250,7 @@ def test_other_files_do_not_look_like_libsvm(head):
 )
 def test_mat(matrices, tmp_path, arrange):
     savemat(tmp_path / "set.mat", arrange(*matrices))
-    rows = read_mat(tmp_path / "set.mat", ReadOptions())
+    rows = read_whole(identify(tmp_path / "set.mat"))
     np.testing.assert_array_equal(dense(rows.inputs.values), matrices[0])
     np.testing.assert_array_equal(rows.targets.toarray(), matrices[1])
 
@@ -258,8 +258,8 @@ def test_mat(matrices, tmp_path, arrange):
 def test_mat_with_other_names_and_unknown_labels(tmp_path):
     savemat(tmp_path / "set.mat", {"a": np.eye(3), "b": [[1, np.nan], [-1, 1], [-1, -1]]})
     with pytest.raises(InputError, match="'a 3x3', 'b 3x2'"):
-        read_mat(tmp_path / "set.mat", ReadOptions())
-    rows = read_mat(tmp_path / "set.mat", ReadOptions(feature_columns="a", label_columns="b"))
+        read_whole(identify(tmp_path / "set.mat"))
+    rows = read_whole(identify(tmp_path / "set.mat", ReadOptions(feature_columns="a", label_columns="b")))
     assert rows.unknown.toarray().tolist() == [[0, 1], [0, 0], [0, 0]]
     assert rows.label_counts.tolist() == [1, 1]
 
@@ -271,7 +271,7 @@ def test_mat_with_other_names_and_unknown_labels(tmp_path):
         ({"X": np.eye(3), "Y": [[1], [2], [3]]}, "holds '1', '2', '3'"),
         ({"X": np.eye(3), "Y": [[1], [0], [-1]]}, "holds '-1', '0', '1'"),
         ({"X": [[1, np.inf]], "Y": [[1]]}, "row 1, column 'x2', is infinite"),
-        (b"", "not a readable MATLAB file"),
+        (b"M", "not a readable MATLAB file"),
         (b"text " * 100, "not a readable MATLAB file"),
         (b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM", "-v7"),
     ],
@@ -280,7 +280,7 @@ def test_bad_mat(tmp_path, content, message):
     path = tmp_path / "set.mat"
     path.write_bytes(content) if isinstance(content, bytes) else savemat(path, content)
     with pytest.raises(InputError, match=message):
-        read_mat(path, ReadOptions())
+        read_whole(identify(path))
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])

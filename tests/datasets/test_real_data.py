@@ -20,11 +20,10 @@ from slp_lightning.data.benchmarks import (
     TibSid,
 )
 from slp_lightning.data.formats.checks import copied_labels
-from slp_lightning.data.formats.features.arff import read_arff
-from slp_lightning.data.formats.features.matlab import read_mat
 from slp_lightning.data.formats.image_files import object_names
-from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.read import read_whole
 from slp_lightning.data.formats.rows import Rows, encode_labels
+from slp_lightning.data.formats.sources import identify
 from slp_lightning.errors import InputError
 from slp_lightning.utils.files import data_dir
 
@@ -38,7 +37,7 @@ def need(name):
 
 
 def read(name):
-    return (read_mat if name.endswith(".mat") else read_arff)(need(name), ReadOptions())
+    return read_whole(identify(need(name)))
 
 
 def published_labels(name):

@@ -159,23 +159,21 @@ def _tables(root):
     rng = np.random.default_rng(0)
     features = (targets @ rng.random((4, 6)) + rng.random((120, 6))).round(3)
     for table_set in TABLE_SETS.values():
-        source = table_set.forms[0]
-        first = root / source.parts[0]
+        files = table_set.forms[0]
+        first = root / files[0]
         first.parent.mkdir(parents=True, exist_ok=True)
         if first.suffix == ".mat":
             parts = {"train": slice(90), "test": slice(90, None)}
             matrices = {"X": features, "Y": targets}
             savemat(first, {f"{key}_{part}": matrices[key][parts[part]] for key in "XY" for part in parts})
             continue
-        if not source.label_columns:
+        if not table_set.label_columns:
             xml = "".join(f'<label name="{name}"/>' for name in reversed(labels))
             xml = f'<labels xmlns="http://mulan.sourceforge.net/labels">{xml}</labels>'
-            _write(
-                root / source.label_file if source.label_file else first.parent / f"{first.parent.name}.xml",
-                xml,
-            )
-        blocks = np.array_split(np.hstack([features, targets]), len(source.parts))
-        for part, block in zip(source.parts, blocks, strict=True):
+            _write(first if first.suffix == ".xml" else first.parent / f"{first.parent.name}.xml", xml)
+        parts = [file for file in files if file.endswith(".arff")]
+        blocks = np.array_split(np.hstack([features, targets]), len(parts))
+        for part, block in zip(parts, blocks, strict=True):
             lines = ["@relation tiny", *(f"@attribute a{column} numeric" for column in range(6))]
             lines += [*(f"@attribute {name} {{0,1}}" for name in labels), "@data"]
             for row in block:

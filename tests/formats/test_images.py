@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from slp_lightning.data.formats import read_rows, stream_inputs
-from slp_lightning.data.formats.image_files import read_coco, read_voc
+from slp_lightning.data.formats.image_files import read_voc
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.images import check_images, load_image
 from tests.formats.files import labels_of, write
@@ -162,7 +162,6 @@ def test_coco(tmp_path):
     rows = read_rows(path)
     assert (rows.ids, rows.label_names, rows.inputs[0]) == (["9", "4"], ["zebra", "ant", "cow"], image)
     assert labels_of(rows) == [[], ["ant", "zebra"]]
-    assert labels_of(read_coco(path, skip_empty_boxes=True)) == [[], ["ant"]]
 
     document["annotations"][1]["category_id"] = 3
     with pytest.raises(InputError, match="annotation 2 has category 3"):

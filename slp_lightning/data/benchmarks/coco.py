@@ -1,12 +1,15 @@
 """COCO-MLT, the long-tailed cut of MS-COCO 2017 by Wu et al. (2020)."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
 
 from slp_lightning.data.benchmarks.base import Benchmark, read_words
 from slp_lightning.data.benchmarks.download import Remote, fetch, fetch_archive
+from slp_lightning.data.formats.files import read_text, refusing_damage
 from slp_lightning.data.formats.image_files import is_file, read_coco
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.data.module import Splits
 
@@ -63,8 +66,15 @@ class COCOMLT(Benchmark):
         return [image_id.lstrip("0") for image_id in read_words(self.path(MLT_LIST))]
 
     def _read(self, split: str) -> Rows:
-        annotations = self.path("coco", "annotations", f"instances_{split}.json")
-        return read_coco(annotations, str(self.path("coco", split)), skip_empty_boxes=True)
+        path = self.path("coco", "annotations", f"instances_{split}.json")
+        with refusing_damage(path, "COCO file"):
+            document = json.loads(read_text(path, "utf-8"))
+            # As the authors do, ignore objects with no area, or a side under one pixel.
+            objects = document["annotations"]
+            document["annotations"] = [
+                one for one in objects if one["area"] > 0 and min(one["bbox"][2:]) >= 1
+            ]
+        return read_coco(InputFile(path, {"image_root": self.path("coco", split)}, document=document))
 
 
 def _present(rows: Rows, ids: list[str]) -> Rows:

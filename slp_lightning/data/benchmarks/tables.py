@@ -8,10 +8,10 @@ import numpy as np
 from slp_lightning.data.benchmarks.base import Benchmark
 from slp_lightning.data.benchmarks.download import Remote, fetch
 from slp_lightning.data.formats.checks import warn_about_copied_labels
-from slp_lightning.data.formats.features.arff import read_arff
-from slp_lightning.data.formats.features.matlab import read_mat
 from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.read import read_whole
 from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats.sources import identify
 from slp_lightning.data.module import Splits
 from slp_lightning.data.new_labels import joined
 from slp_lightning.errors import InputError, did_you_mean, some_of
@@ -24,7 +24,7 @@ TableName: TypeAlias = Literal[
 ]  # fmt: skip
 
 MULAN = "https://raw.githubusercontent.com/tsoumakas/mulan/43f6389095ad71984264db4387a8074b22bc7d4a/data/multi-label"
-MULAN_ARCHIVES = "the RAR archive at http://mulan.sourceforge.net/datasets.html"
+MULAN_RAR = "the RAR archive at http://mulan.sourceforge.net/datasets.html"
 LEAR = "the dense SIFT features at http://lear.inrialpes.fr/people/guillaumin/data.php"
 SHA256 = {
     "Corel5k.xml": "54ef6a6ccb7ca9b77524052b34b306d5d501661a5609b9d1cc7085b2b597679d",
@@ -49,46 +49,36 @@ SHA256 = {
     "yeast-train.arff": "e759dc991ff54694a4ff9c4314f3be0d6fd2b1994a4b563f57e416394c6aebbd",
     "yeast-test.arff": "4aaac102bff9669a765bf0b378602e5cc8c3b181048282e2f003117b496d552a",
 }
-
-
-@dataclass(frozen=True)
-class _Form:
-    """One form that a data set comes in.
-
-    Attributes:
-        parts: The files whose rows are pooled, in order, relative to the root.
-        label_file: Mulan's XML file, where it is downloaded with them.
-        label_columns: The labels, where no file declares them.
-        downloadable: Whether the files are in Mulan's repository.
-        caveat: Why results on this form cannot be compared with those of the DELA paper.
-    """
-
-    parts: tuple[str, ...]
-    label_file: str | None = None
-    label_columns: str | None = None
-    downloadable: bool = False
-    caveat: str | None = None
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return (self.label_file, *self.parts) if self.label_file else self.parts
+# Why results cannot be compared with the DELA paper's, by the name of a form's first file.
+CAVEATS = {
+    "rcv1subset1_top944": "This copy of rcv1-s1 has binary features where the DELA paper has term weights, "
+    "so results cannot be compared with published ones.",
+    "tmc2007-500": "These 500 features of tmc2007 are not the 981 of the DELA paper, so results cannot be "
+    "compared with published ones.",
+} | {
+    name: f"The DELA paper has no result on {name} to compare with."
+    for name in ("emotions", "yeast", "flags", "enron")
+}
 
 
 @dataclass(frozen=True)
 class TableSet:
-    """A data set's published sizes, and its forms in order of preference.
+    """A data set's published sizes, and its files.
 
     Attributes:
-        origin: Where the user finds a set that cannot be downloaded.
+        forms: The files of each form that it comes in, relative to the root. Earlier forms are preferred.
+        origin: Where the user finds it. Without one, its first form is downloaded from Mulan's repository.
         reduced: Whether only the `features` columns that are non-zero on most rows are kept.
+        label_columns: The labels, where no file declares them.
     """
 
     rows: int
     features: int
     labels: int
-    forms: list[_Form]
+    forms: list[list[str]]
     origin: str | None = None
     reduced: bool = False
+    label_columns: str | None = None
 
 
 def _remote(file: str) -> Remote:
@@ -97,56 +87,39 @@ def _remote(file: str) -> Remote:
     return Remote(f"{MULAN}/{file.removeprefix('mulan/')}", digest and f"sha256:{digest}")
 
 
-def _mulan(stem: str, *endings: str, caveat: str | None = None) -> _Form:
-    parts = tuple(f"mulan/{stem}{ending}.arff" for ending in endings or ("-train", "-test"))
-    return _Form(parts, f"mulan/{stem}.xml", downloadable=True, caveat=caveat)
+def _mulan(stem: str, *endings: str) -> list[str]:
+    return [f"mulan/{stem}.xml", *(f"mulan/{stem}{ending}.arff" for ending in endings or ("-train", "-test"))]
 
 
-def _supplied(name: str) -> list[_Form]:
+def _supplied(name: str) -> list[list[str]]:
     stem = f"mulan/{name}/{name}"
-    return [_Form((f"{stem}-train.arff", f"{stem}-test.arff")), _Form((f"{stem}.arff",))]
+    return [[f"{stem}-train.arff", f"{stem}-test.arff"], [f"{stem}.arff"]]
 
 
-def _lear(name: str) -> list[_Form]:
-    return [_Form((f"mat/{name}.mat",)), *_supplied(name)]
+def _lear(name: str) -> list[list[str]]:
+    return [[f"mat/{name}.mat"], *_supplied(name)]
 
-
-def _small(name: str) -> list[_Form]:
-    return [_mulan(f"{name}/{name}", caveat=f"The DELA paper has no result on {name} to compare with.")]
-
-
-_BINARY_RCV1 = _Form(
-    ("mat/rcv1subset1_top944.mat",),
-    caveat="This copy of rcv1-s1 has binary features where the DELA paper has term weights, so results "
-    "cannot be compared with published ones.",
-)
-_WHOLE_TMC = _Form(("mulan/tmc2007/tmc2007.arff",), label_columns="class[0-9][0-9]", downloadable=True)
-_SMALL_TMC = _mulan(
-    "tmc2007/tmc2007-500",
-    caveat="These 500 features of tmc2007 are not the 981 of the DELA paper, so results cannot be compared "
-    "with published ones.",
-)
 
 TABLE_SETS: dict[str, TableSet] = {
     "corel5k": TableSet(5000, 499, 374, [_mulan("corel5k/Corel5k", "-train-sparse", "-test-sparse")]),
     "rcv1_s1": TableSet(
-        6000, 944, 101, [*_supplied("rcv1subset1"), _BINARY_RCV1], MULAN_ARCHIVES, reduced=True
+        6000, 944, 101, [*_supplied("rcv1subset1"), ["mat/rcv1subset1_top944.mat"]], MULAN_RAR, reduced=True
     ),
-    "corel16k_s1": TableSet(
-        13766, 500, 153, [_mulan("corel16k/Corel16k001", ""), _Form(("mat/Corel16k001.mat",))]
-    ),
+    "corel16k_s1": TableSet(13766, 500, 153, [_mulan("corel16k/Corel16k001", ""), ["mat/Corel16k001.mat"]]),
     "delicious": TableSet(16105, 500, 983, [_mulan("delicious/delicious")]),
     "iaprtc12": TableSet(19627, 1000, 291, _lear("iaprtc12"), LEAR),
     "espgame": TableSet(20770, 1000, 268, _lear("espgame"), LEAR),
     "mirflickr": TableSet(25000, 1000, 38, _lear("mirflickr"), LEAR),
-    "tmc2007": TableSet(28596, 981, 22, [_WHOLE_TMC], reduced=True),
-    "mediamill": TableSet(43907, 120, 101, _supplied("mediamill"), MULAN_ARCHIVES),
+    "tmc2007": TableSet(
+        28596, 981, 22, [["mulan/tmc2007/tmc2007.arff"]], reduced=True, label_columns="class[0-9][0-9]"
+    ),
+    "mediamill": TableSet(43907, 120, 101, _supplied("mediamill"), MULAN_RAR),
     "bookmarks": TableSet(87856, 2150, 208, [_mulan("bookmarks/bookmarks", "")]),
-    "emotions": TableSet(593, 72, 6, _small("emotions")),
-    "yeast": TableSet(2417, 103, 14, _small("yeast")),
-    "flags": TableSet(194, 19, 7, _small("flags")),
-    "enron": TableSet(1702, 1001, 53, _small("enron")),
-    "tmc2007_500": TableSet(28596, 500, 22, [_SMALL_TMC]),
+    "emotions": TableSet(593, 72, 6, [_mulan("emotions/emotions")]),
+    "yeast": TableSet(2417, 103, 14, [_mulan("yeast/yeast")]),
+    "flags": TableSet(194, 19, 7, [_mulan("flags/flags")]),
+    "enron": TableSet(1702, 1001, 53, [_mulan("enron/enron")]),
+    "tmc2007_500": TableSet(28596, 500, 22, [_mulan("tmc2007/tmc2007-500")]),
 }
 
 
@@ -168,15 +141,12 @@ class TableBenchmark(Benchmark):
     """The global batch, shared out over the devices."""
 
     def prepare_data(self) -> None:
-        form = self._form()
-        if form.downloadable:
-            fetch({self.path(file): _remote(file) for file in form.files}, allowed=self.download)
+        fetch({self.path(file): _remote(file) for file in self._files()}, allowed=self.download)
 
     def read_splits(self) -> Splits:
-        form, published = self._form(), TABLE_SETS[self.name]
-        paths = [self.path(part) for part in form.parts]
-        options = ReadOptions(label_columns=form.label_columns)
-        rows, *later = ((read_mat if path.suffix == ".mat" else read_arff)(path, options) for path in paths)
+        paths, published = list(map(self.path, self._files())), TABLE_SETS[self.name]
+        options = ReadOptions(label_columns=published.label_columns)
+        rows, *later = (read_whole(identify(path, options)) for path in paths if path.suffix != ".xml")
         for part in later:
             rows = joined(rows, part.with_labels(rows.label_names), "later")
             rows = replace(rows, ids=row_numbers(len(rows)))
@@ -189,11 +159,13 @@ class TableBenchmark(Benchmark):
             "labels": (len(rows.label_names), published.labels),
         }
         caveats = self.check_sizes(self.name, paths[0].parent, sizes)
+        if caveat := CAVEATS.get(paths[0].stem):
+            caveats.append(caveat)
         parts = Splitter(len(rows), rows.groups, self.split_seed).cross_validation(self.fold, self.folds)
         train, val, test = map(rows.take, parts)
-        return Splits(train, val, test, [*caveats, form.caveat] if form.caveat else caveats)
+        return Splits(train, val, test, caveats)
 
-    def _form(self) -> _Form:
+    def _files(self) -> list[str]:
         """The first form of the data set that is on disk, or else one that can be downloaded."""
         if self.name not in TABLE_SETS:
             raise InputError(
@@ -201,10 +173,10 @@ class TableBenchmark(Benchmark):
                 f"Choose from {some_of(TABLE_SETS, limit=len(TABLE_SETS))}."
             )
         table_set = TABLE_SETS[self.name]
-        present = [form for form in table_set.forms if all(self.path(f).exists() for f in form.files)]
-        if usable := present or [form for form in table_set.forms if form.downloadable]:
-            return usable[0]
-        forms = "\n".join(f"  {' and '.join(form.files)}" for form in table_set.forms)
+        present = [files for files in table_set.forms if all(self.path(file).exists() for file in files)]
+        if present or not table_set.origin:
+            return (present or table_set.forms)[0]
+        forms = "\n".join(f"  {' and '.join(files)}" for files in table_set.forms)
         raise InputError(
             f"{self.name} is not in {self.path()}, and cannot be downloaded. Get {table_set.origin}, and put "
             f"the data in that folder as one of:\n{forms}\n"

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from slp_lightning.data.formats.columns.marks import read_mark
 from slp_lightning.data.formats.names import lookalikes, word_set
+from slp_lightning.data.formats.options import Layout
 from slp_lightning.data.formats.rows import Rows, encode_labels, indicator_matrix
 from slp_lightning.errors import some_of
 from slp_lightning.preprocessing.column_terms import quantity
@@ -40,12 +41,8 @@ _GIVEAWAY_SHARE, _LEAST_GIVEAWAY_F1 = 0.6, 0.65
 _FEWEST_JUDGED, _MOST_JUDGED, _MOST_COLUMNS, _BINS = 60, 5000, 300, 32
 
 
-def warn_about_rows(path: Path | str, rows: Rows, in_cells: bool) -> None:
-    """Warn about ids and labels that a wrong reading, or a fault in the file, would give.
-
-    Args:
-        in_cells: Whether the names were cut out of cells, and are not positions or headers.
-    """
+def warn_about_rows(path: Path, rows: Rows, layout: Layout) -> None:
+    """Warn about ids and labels that a wrong reading, or a fault in the file, would give."""
     if repeated := [name for name, count in Counter(rows.ids).items() if name and count > 1]:
         log.warning(
             f"{path}: several rows have the id {some_of(repeated, 3)}. They stay separate rows; if they are "
@@ -62,6 +59,7 @@ def warn_about_rows(path: Path | str, rows: Rows, in_cells: bool) -> None:
             f"{path}: these are read as different labels: {some_of(map(' / '.join, similar))}. "
             "--data.label_aliases can merge them."
         )
+    in_cells = layout.label_columns and not layout.yes_no and not layout.vector_length
     if in_cells and (values := _values_among(names)):
         log.warning(
             f"{path}: the labels {some_of(values, 5)} look like values or pieces of a list, not like names. "

@@ -1,8 +1,7 @@
-"""Opening files, whatever their compression and encoding, and parsing XML and JSON, within the limits."""
+"""Opening files, whatever their compression and encoding, and parsing XML, within the limits."""
 
 import codecs
 import io
-import json
 import logging
 import re
 import shutil
@@ -32,9 +31,6 @@ _COMPRESSED_SUFFIXES = (".gz", ".gzip", ".bz2", ".bzip2", ".xz")
 _UNICODE = ["utf_8", "utf_16", "utf_16_be", "utf_16_le", "utf_32"]
 # The detector's own 0.2 rejects short lines of Finnish or Portuguese. Other scripts score about 1 or more.
 _MAX_CHAOS = 0.9
-MAX_JSON_DEPTH = 100
-TOO_DEEP = f"JSON may be nested at most {MAX_JSON_DEPTH} levels deep. Flatten it."
-_JSON_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
 
 
 def format_suffix(path: Path) -> str:
@@ -96,7 +92,7 @@ def open_zip(file: Path | BinaryIO, where: object) -> ZipFile:
     return archive
 
 
-def check_content_size(path: Path) -> None:
+def _check_content_size(path: Path) -> None:
     """Refuse a file that is too large to be read whole, without holding any of it."""
     with open_bytes(path) as file:
         if file.seekable():
@@ -117,6 +113,13 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
                 f"{path} is not {encoding} text ({getattr(error, 'reason', error)}). Save it as UTF-8, "
                 "or name its encoding with --data.encoding."
             ) from None
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """A whole text file, unless it is too large."""
+    _check_content_size(path)
+    with open_text(path, encoding) as file:
+        return file.read()
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -201,7 +204,7 @@ def _first_doubtful_block(path: Path) -> tuple[int, bytes, bool] | None:
 
 def read_xml(path: Path) -> Element:
     """The root element of a small XML file. Entities are refused."""
-    check_content_size(path)
+    _check_content_size(path)
     with open_bytes(path) as file, refusing_damage(path, "XML file"):
         # Editors leave blank lines above the declaration, which XML forbids.
         root: Element = ElementTree.fromstring(file.read().lstrip())
@@ -217,36 +220,3 @@ def refusing_damage(path: Path, what: str) -> Iterator[None]:
         raise
     except Exception as error:  # The parsers pass on whatever a damaged part raises.
         raise InputError(f"{path} is not a readable {what} ({error}). Copy or save it again.") from None
-
-
-def _exact_float(text: str) -> float | str:
-    """A number that would not be written the same way again stays text, so that the id 1.10 is not 1.1."""
-    return number if repr(number := float(text)) == text else text
-
-
-_DECODER = json.JSONDecoder(parse_float=_exact_float, strict=False)
-
-
-def load_json(path: Path, encoding: str, keep_spelling: bool = True) -> Any:
-    """Parse a whole file. With `keep_spelling`, a number such as 1.10 stays text."""
-    check_content_size(path)
-    with open_text(path, encoding) as file:
-        return parse_json(file.read(), path, decoder=_DECODER if keep_spelling else json.JSONDecoder())
-
-
-def parse_json(text: str, path: Path, line: int | None = None, decoder: json.JSONDecoder = _DECODER) -> Any:
-    """Parse a whole document, or the `line` with this number."""
-    if "\\ud" in text or "\\uD" in text:
-        # Half an emoji, as is left when a text is cut short, could be neither tokenized nor saved.
-        text = _JSON_ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
-    try:
-        return decoder.decode(text)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {line or error.lineno}, character {error.colno}: not valid JSON ({error.msg}). "
-            "JSON needs double quotes, and allows no comments or trailing commas."
-        ) from None
-    except RecursionError:
-        raise InputError(f"{path}, line {line or 1}: {TOO_DEEP}") from None
-    except ValueError:
-        raise InputError(f"{path}, line {line or 1}: a number has thousands of digits. Quote it.") from None

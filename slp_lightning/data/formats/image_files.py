@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from slp_lightning.data.formats.files import load_json, read_lines, read_xml
+from slp_lightning.data.formats.files import read_lines, read_xml
 from slp_lightning.data.formats.names import IMAGE_SUFFIXES, has_image_suffix
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.rows import Rows, encode_labels, unlabelled_rows
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.preprocessing.cells import cell_text, clean_name
@@ -57,14 +58,13 @@ def folders_holding(parent: Path, cells: Sequence[str]) -> list[Path]:
     ]
 
 
-def find_image_root(
-    path: Path, cells: Sequence[str], setting: str | None, *likely: Path | str | None
-) -> Path:
-    """The folder that the option names, or else the one near `path` that holds most of these images."""
-    if setting:
+def find_image_root(source: InputFile, cells: Sequence[str], likely: Sequence[Path] = ()) -> Path:
+    """The folder that the option names, or else the one near the file that holds most of these images."""
+    if setting := source.options.image_root:
         return Path(setting).expanduser().absolute()
+    path, trained = source.path, source.before.options.get("image_root")
     here = path.absolute().parent
-    roots = [Path(root).expanduser().absolute() for root in (*likely, here, here / "images") if root]
+    roots = [Path(root).expanduser().absolute() for root in (*likely, trained, here, here / "images") if root]
     found = [sum(is_file(image_path(root, cell)) for cell in cells[:50]) for root in roots]
     if any(found):
         return roots[found.index(max(found))]
@@ -106,24 +106,9 @@ def is_coco(document: object) -> bool:
     return "annotations" in document or "categories" in document or is_bare
 
 
-def read_coco(
-    path: Path,
-    image_root: str | None = None,
-    *,
-    skip_empty_boxes: bool = False,
-    need_labels: bool = True,
-    trained_root: str | None = None,
-    document: Any = None,
-) -> Rows:
-    """Read a COCO file. Every category is a label, in id order. The images are not opened.
-
-    Args:
-        image_root: The folder of the images. By default it is looked for beside and above the file.
-        skip_empty_boxes: Whether to ignore objects with no area, or a side under one pixel.
-        trained_root: One more folder to look in.
-        document: The file's content, if it is parsed already.
-    """
-    document = document or load_json(path, "utf-8", keep_spelling=False)
+def read_coco(source: InputFile) -> Rows:
+    """Read a parsed COCO file. Every category is a label, in id order. The images are not opened."""
+    path, document, need_labels = source.path, source.document, source.need_labels
     files = _by_id(document, "images", "file_name", path)
     MAX_ROWS.check(len(files), path)
     name_of = _by_id(document, "categories", "name", path) if need_labels else {}
@@ -135,8 +120,7 @@ def read_coco(
                 f"{path}: annotation {number} has category {category_id} and image {image_id}. Both must be "
                 "listed, in 'categories' and in 'images'."
             )
-        if not skip_empty_boxes or (item.get("area", 1) > 0 and min(item.get("bbox", [1] * 4)[2:]) >= 1):
-            labels[image_id].append(clean_name(name_of[category_id]))
+        labels[image_id].append(clean_name(name_of[category_id]))
     # Shorter first puts whole numbers in their order, whether or not they are written as strings.
     names = dict.fromkeys(
         clean_name(name_of[key]) for key in sorted(name_of, key=lambda key: (len(key), key))
@@ -146,7 +130,7 @@ def read_coco(
     likely = [
         up / to for to in (split, f"images/{split}", "", "images", "data") for up in (here, here.parent)
     ]
-    root = find_image_root(path, list(files.values()), image_root, *likely, trained_root)
+    root = find_image_root(source, list(files.values()), likely)
     paths = [root / name.replace("\\", "/") for name in files.values()]
     return Rows("image", paths, list(files), *encode_labels(list(labels.values()), list(names)))
 

@@ -7,15 +7,15 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import yaml
 
-from slp_lightning.data.formats.files import check_content_size, format_suffix, open_text
+from slp_lightning.data.formats.files import format_suffix, read_text
 from slp_lightning.data.formats.names import LABEL_NAMES, word_set
-from slp_lightning.data.formats.options import Layout, ReadOptions
+from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.rows import Rows, indicator_matrix
-from slp_lightning.data.formats.sources import identify, open_table
+from slp_lightning.data.formats.sources import identify, read_table
 from slp_lightning.data.formats.tables.table import Block
 from slp_lightning.data.formats.tables.typed import DataFrame, is_frame
 from slp_lightning.errors import InputError, some_of
@@ -34,6 +34,8 @@ _FIELDS = {
     "synonyms": ["synonyms", "synonym", "aliases"],
     "parents": ["parent", "parents", "parentlabel", "broader"],
 }
+_Entry: TypeAlias = tuple[str, dict[str, Any]]
+"""The place of a label in its file, and those of the `_FIELDS` that it has."""
 _BLANK = word_set("~ null Null NULL")
 _SHAPE = "Give each label a `name`, and if you like a `description`, `synonyms` and a `parent`."
 
@@ -69,16 +71,10 @@ def merge_labels(rows: Rows, aliases: Mapping[str, str]) -> Rows:
     return replace(rows, label_names=names, targets=targets, unknown=unknown)
 
 
-def _read_text(path: Path) -> str:
-    check_content_size(path)
-    with open_text(path) as file:
-        return file.read()
-
-
 def _yaml_nodes(path: Path) -> Any:
     """YAML or JSON as nodes, which keep every name a string (`no`, `1.10`) and show a repeated key."""
     try:
-        return yaml.compose(_read_text(path).replace("\t", " "), Loader=yaml.BaseLoader)
+        return yaml.compose(read_text(path).replace("\t", " "), Loader=yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML or JSON: {' '.join(str(error).split())}") from None
 
@@ -97,7 +93,7 @@ def _mapping_pairs(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def _table_pairs(path: Path) -> Iterator[tuple[str, str]]:
-    text = _read_text(path)
+    text = read_text(path)
     first_line = text.strip().partition("\n")[0]
     delimiter = next((mark for mark in "\t;" if mark in first_line), ",")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -120,20 +116,13 @@ def _final_name(path: Path, alias: str, aliases: Mapping[str, str]) -> str:
     return chain[-1]
 
 
-class _Entry(NamedTuple):
-    where: str
-    name: Any
-    description: Any = None
-    synonyms: Any = None
-    parents: Any = None
-
-
 def read_label_file(path: Path | str | DataFrame) -> tuple[dict[str, Meaning], dict[str, list[str]]]:
     """Each label's meaning and parents, from a table, a list with one name a line, YAML or JSON."""
     is_nested = not is_frame(path) and format_suffix(Path(path)) in (".yaml", ".yml", ".json")
     meanings: dict[str, Meaning] = {}
     cells = []
-    for where, name, description, synonyms, above in (_nested_entries if is_nested else _table_entries)(path):
+    for where, fields in _nested_entries(path) if is_nested else _table_entries(path):
+        name, description, synonyms, above = map(fields.get, _FIELDS)
         if isinstance(name, list | dict) or isinstance(description, list | dict):
             raise InputError(f"{where}: a name and a description must each be one text. {_SHAPE}")
         name = clean_name(cell_text(name))
@@ -201,15 +190,13 @@ def _table_entries(path: Any) -> Iterator[_Entry]:
     for position, number in enumerate(block.numbers):
         cells = {field: block.cells(column)[position] for field, column in columns.items()}
         if any(map(cell_text, cells.values())):
-            yield _Entry(f"{table.path}, {table.unit} {number}", **cells)
+            yield f"{table.path}, {table.unit} {number}", cells
 
 
 def _read_table(path: Any, header: bool | None) -> Block:
     # Naming the columns lets the reader find the header below a title.
     options = ReadOptions(header=header, text_columns=[name for names in _FIELDS.values() for name in names])
-    source = identify(path, options, "text")
-    with open_table(source, options, Layout(), may_be_lines=True) as table:
-        return table.read_all()
+    return read_table(identify(path, options, "text", need_labels=False))
 
 
 def _nested_entries(path: Any) -> Iterator[_Entry]:
@@ -234,7 +221,7 @@ def _nested_entries(path: Any) -> Iterator[_Entry]:
     for item in items:
         key, node = item if isinstance(item, tuple) else (None, item)
         where = f"{path}, line {(key or node).start_mark.line + 1}"
-        yield _nested_entry(where, key and plain(key, 0), plain(node))
+        yield where, _nested_fields(where, key and plain(key, 0), plain(node))
 
 
 def _is_one_label(keys: list[str]) -> bool:
@@ -244,15 +231,14 @@ def _is_one_label(keys: list[str]) -> bool:
     return len(loose) == len(others) + 1 > 1 and others <= set().union(*_FIELDS.values())
 
 
-def _nested_entry(where: str, name: str | None, value: Any) -> _Entry:
-    """One item of a list, which has no `name` of its own, or of a mapping."""
-    if isinstance(value, dict):
-        fields = {field: value[key] for field, key in _fields(list(value), where).items()}
-        if name is None and len(value) == 1 and not fields:
-            return _nested_entry(where, *value.popitem())
-        if value and not fields:
-            raise InputError(f"{where}: {some_of(value)} is not understood. {_SHAPE}")
-        return _Entry(where, **({"name": ""} | fields | ({} if name is None else {"name": name})))
-    if name is None:
-        return _Entry(where, value)
-    return _Entry(where, name, synonyms=value) if isinstance(value, list) else _Entry(where, name, value)
+def _nested_fields(where: str, name: str | None, value: Any) -> dict[str, Any]:
+    """The fields in one item of a list, which has no `name` of its own, or of a mapping."""
+    if not isinstance(value, dict):
+        field = "synonyms" if isinstance(value, list) else "description"
+        return {"name": value} if name is None else {"name": name, field: value}
+    fields = {field: value[key] for field, key in _fields(list(value), where).items()}
+    if name is None and len(value) == 1 and not fields:
+        return _nested_fields(where, *value.popitem())
+    if value and not fields:
+        raise InputError(f"{where}: {some_of(value)} is not understood. {_SHAPE}")
+    return fields if name is None else fields | {"name": name}

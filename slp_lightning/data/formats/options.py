@@ -1,8 +1,14 @@
-"""What a user can say about a file, and the record of how one was read."""
+"""What a user can say about a file, the record of how one was read, and a file that is about to be."""
 
+import re
 from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from slp_lightning.data.formats.names import character
+from slp_lightning.preprocessing.cells import loose_name
+from slp_lightning.preprocessing.inputs import Kind
 from slp_lightning.preprocessing.schema import Schema
 
 
@@ -109,15 +115,56 @@ def _plain(value: object) -> bool | str | list[str]:
     return value if isinstance(value, bool) else str(value)
 
 
-def new_options(options: ReadOptions | None, before: Layout) -> ReadOptions:
-    """The options that were set for this file in particular.
+@dataclass
+class InputFile:
+    """A file, folder or DataFrame, with all that is known about how to read it.
 
-    Those of training come back with the checkpoint, but a later file need not fit them: what they led to is
-    in `before`, and is used where it applies. Three are harmless to a file that does not need them, and stay.
+    Attributes:
+        given: The options that are set, as `given_options` has them.
+        kind: The kind of input that the model takes, if there is a model.
+        before: The layout of the training file; an empty one if this is it.
+        need_labels: If false, the labels are skipped and may be absent, and a table's rows are not held.
+        document: The content, if it is a DataFrame, or JSON that had to be parsed to tell the format.
     """
-    given = {
-        name: value for name, value in given_options(options).items() if value != before.options.get(name)
-    }
-    for name in ("encoding", "unclear_labels", "label_cutoff"):
-        given.setdefault(name, before.options.get(name))
-    return ReadOptions(**given)
+
+    path: Path
+    given: dict[str, Any]
+    kind: Kind | None = None
+    before: Layout = field(default_factory=Layout)
+    need_labels: bool = True
+    format: str = ""
+    encoding: str = "utf-8"
+    document: Any = None
+
+    @cached_property
+    def options(self) -> ReadOptions:
+        """The options that were set for this file in particular.
+
+        Those of training come back with the checkpoint, but a later file need not fit them: what they led to
+        is in `before`, and is used where it applies. Three are harmless where they are not needed, and stay.
+        """
+        own = {name: value for name, value in self.given.items() if value != self.before.options.get(name)}
+        for name in ("encoding", "unclear_labels", "label_cutoff"):
+            own.setdefault(name, self.before.options.get(name))
+        if not self.need_labels:
+            own |= dict.fromkeys(("label_columns", "group_column", "time_column"))
+        return ReadOptions(**own)
+
+    @property
+    def may_be_lines(self) -> bool:
+        """Whether a text file may be no table, but one input a line."""
+        return not self.need_labels and self.kind != "table"
+
+    @property
+    def tabs_between_labels(self) -> bool:
+        """Whether the user has said, now or in training, that tabs separate the labels."""
+        return character((self.before.options | self.given).get("label_separator", "")) == "\t"
+
+    @cached_property
+    def expected_names(self) -> set[str]:
+        """The loose names of the columns that the options or the training file lead us to expect."""
+        names = self.before.columns_in_use() if self.before.header else []
+        for option, setting in given_options(self.options).items():
+            if option.endswith(("_column", "_columns")):
+                names += [setting, *re.split(r",|\.\.", setting)] if isinstance(setting, str) else setting
+        return {loose_name(name) for name in names if loose_name(name) and not name.strip().isdigit()}

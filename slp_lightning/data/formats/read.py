@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from slp_lightning.data.formats.annotation_tools import as_plain_table
+from slp_lightning.data.formats.arff import read_arff
 from slp_lightning.data.formats.checks import warn_about_rows
 from slp_lightning.data.formats.columns.marks import MarkReader
 from slp_lightning.data.formats.columns.rows import InputReader, read_table_rows
-from slp_lightning.data.formats.features.arff import read_arff
-from slp_lightning.data.formats.features.libsvm import read_libsvm
 from slp_lightning.data.formats.image_files import read_coco, read_images, read_voc
 from slp_lightning.data.formats.label_file import merge_labels, read_aliases
-from slp_lightning.data.formats.options import Layout, ReadOptions, given_options, new_options
+from slp_lightning.data.formats.libsvm import read_libsvm
+from slp_lightning.data.formats.options import InputFile, Layout, ReadOptions
 from slp_lightning.data.formats.rows import Rows
 from slp_lightning.data.formats.sources import (
     KIND_OF_FORMAT,
     LABEL_OPTIONS,
-    InputFile,
     identify,
     open_table,
+    read_table,
     warn_about_idle_options,
 )
 from slp_lightning.data.formats.tables.typed import DataFrame
@@ -52,10 +52,8 @@ def read_rows(
         kind: The kind of input that the model takes. By default, the kind that the file seems to hold.
         like: The `layout` of the training rows, if this is a later file that should be read the same way.
     """
-    before = Layout.from_dict(like)
-    own = new_options(options, before)
-    source = identify(path, own, kind)
-    path = source.path
+    source = identify(path, options, kind, like)
+    path, own = source.path, source.options
     if source.format in ("folder", "image"):
         raise InputError(
             f"{path} has no labels, so it can only be predicted. To train or test, put its texts or image "
@@ -63,18 +61,16 @@ def read_rows(
         )
     marks = MarkReader(own, nan_is_blank=source.format not in ("csv", "xlsx"))
     if source.format in KIND_OF_FORMAT:
-        rows = _read_whole(source, options, before)
+        rows = read_whole(source)
         log.info(f"{path}: {len(rows):,} rows, read as {source.format.upper()}.")
         for option, found in (("group_column", rows.groups), ("time_column", rows.times)):
             if (column := getattr(own, option)) and found is None:
                 raise InputError(f"{path} has no column {column!r} for --data.{option}. Use a CSV file.")
     else:
-        with open_table(source, own, before) as table:
-            block = table.read_all()
-        if not len(block):
-            raise InputError(f"{path} has no rows below its header ({some_of(table.columns)}).")
-        rows = read_table_rows(as_plain_table(block), own, kind, before, marks)
-    warn_about_idle_options(source, own, rows.kind, before, marks.used)
+        if not len(block := read_table(source)):
+            raise InputError(f"{path} has no rows below its header ({some_of(block.table.columns)}).")
+        rows = read_table_rows(as_plain_table(block), source, marks)
+    warn_about_idle_options(source, rows.kind, marks.used)
     MAX_LABELS.check(len(rows.label_names), path)
     if not rows.targets.nnz and not like:
         raise InputError(
@@ -82,41 +78,34 @@ def read_rows(
             "--data.label_columns. A file without labels can only be predicted."
         )
 
-    layout = replace(Layout.from_dict(rows.layout), format=source.format, options=given_options(options))
+    layout = replace(Layout.from_dict(rows.layout), format=source.format, options=source.given)
     layout.label_names = rows.label_names
-    layout.aliases = read_aliases(own.label_aliases) if own.label_aliases else before.aliases
+    layout.aliases = read_aliases(own.label_aliases) if own.label_aliases else source.before.aliases
     if isinstance(rows.inputs, FeatureTable):
         layout.feature_names, layout.categories = rows.inputs.names, rows.inputs.categories
     if own.label_aliases and not like:
         _report_aliases(own.label_aliases, layout.aliases, rows.label_names)
-    rows = replace(merge_labels(rows, layout.aliases), layout=rows.layout | asdict(layout))
-    warn_about_rows(
-        path, rows, in_cells=bool(layout.label_columns and not layout.yes_no and not layout.vector_length)
-    )
+    rows = replace(merge_labels(rows, layout.aliases), layout=asdict(layout))
+    warn_about_rows(path, rows, layout)
     return rows
 
 
-def _read_whole(
-    source: InputFile, options: ReadOptions | None, before: Layout, need_labels: bool = True
-) -> Rows:
+def read_whole(source: InputFile) -> Rows:
     """Read one of the formats that say themselves what their inputs and labels are."""
-    path, root = source.path, new_options(options, before).image_root
     if source.format in ("folder", "image"):
-        return read_images(path)
+        return read_images(source.path)
     if source.format == "voc":
-        return read_voc(path, need_labels=need_labels)
+        return read_voc(source.path, need_labels=source.need_labels)
     if source.format == "coco":
-        trained = before.options.get("image_root")
-        return read_coco(path, root, document=source.document, need_labels=need_labels, trained_root=trained)
-    options = replace(ReadOptions(**given_options(options)), encoding=source.encoding)
+        return read_coco(source)
     if source.format == "arff":
-        return read_arff(path, options, before.label_names, need_labels=need_labels)
+        return read_arff(source)
     if source.format == "libsvm":
-        return read_libsvm(path, options, len(before.feature_names), need_labels=need_labels)
+        return read_libsvm(source)
     # Imported late, so that the other formats do not wait for scipy.io.
-    from slp_lightning.data.formats.features.matlab import read_mat
+    from slp_lightning.data.formats.matlab import read_mat
 
-    return read_mat(path, options, need_labels=need_labels)
+    return read_mat(source)
 
 
 def _report_aliases(path: str, aliases: dict[str, str], label_names: list[str]) -> None:
@@ -176,27 +165,25 @@ def stream_inputs(
         chunk_rows: The most rows in a chunk.
         chunk_bytes: A chunk of a table also ends once its cells take this much memory.
     """
-    before = Layout.from_dict(like)
-    own = replace(new_options(options, before), label_columns=None, group_column=None, time_column=None)
-    source = identify(path, own, kind)
+    source = identify(path, options, kind, like, need_labels=False)
     path = source.path
-    warn_about_idle_options(source, own, kind, before, LABEL_OPTIONS)
+    warn_about_idle_options(source, kind, LABEL_OPTIONS)
     if source.format in KIND_OF_FORMAT:
         if keep_columns:
             raise InputError(f"--keep_columns needs a table with named columns, and {path} is none.")
-        if not (rows := _read_whole(source, options, before, need_labels=False)):
+        if not (rows := read_whole(source)):
             raise InputError(f"{path} holds no rows or images to predict.")
         log.info(f"{path}: {len(rows):,} rows to predict.")
         yield from Chunk(rows.inputs, rows.ids).split(chunk_rows)
         return
-    with open_table(source, own, before, streamed=True, may_be_lines=kind != "table") as table:
+    with open_table(source) as table:
         kept = table.select(keep_columns, "--keep_columns")
         first_rows = max(chunk_rows, _ROWS_TO_JUDGE_BY)
         MAX_CELLS.check(min(first_rows, table.min_rows) * len(table.columns), path)
         block = table.read(first_rows, chunk_bytes and max(chunk_bytes, _BYTES_TO_JUDGE_BY), peek=True)
         if not len(block):
             raise NoRowsError(f"{path} has no rows to predict, only the header {some_of(table.columns)}.")
-        reader = InputReader(block, own, kind, before, need_labels=False)
+        reader = InputReader(block, source)
         log.info(f"{path}: {reader.describe()}.")
         rows_before = 0
         while len(block := table.read(chunk_rows, chunk_bytes)):

@@ -45,19 +45,13 @@ _LITERAL = re.compile(r"""\[\s*['"{\[]|\{\s*('|"[^"]*"\s*:|".*[^}]$)""")
 
 
 def read_label_cells(
-    block: Block,
-    layout: Layout,
-    setting: str | None,
-    before: Layout,
-    marks: MarkReader,
-    is_long: bool = False,
+    block: Block, layout: Layout, setting: str | None, before: Layout, marks: MarkReader
 ) -> list[Answers]:
     """What each row says in the layout's label columns. The layout learns how the cells are written.
 
     Args:
         setting: The separator that the user gave, or "none" if each cell is one label.
         before: The layout of the training file.
-        is_long: Whether the table seems to have a row for each label. Commas and spaces then need proof.
     """
     columns, known = layout.label_columns, {*before.label_names, *before.aliases.values()}
     where = f"{block.table.path}, column {columns[0]!r}"
@@ -88,7 +82,8 @@ def read_label_cells(
     elif known:
         separator = _refit_separator(cells, before.label_separator, known, where)
     else:
-        separator = _find_separator(cells, where, is_long)
+        ids = block.counts(layout.id_column) if layout.id_column else Counter()
+        separator = _find_separator(cells, where, is_long=len(ids) < 0.9 * ids.total())
     _warn_if_unsplit({text: count for text, count in cells.items() if text not in known}, separator, where)
     layout.label_separator = separator
     if cells:
@@ -152,7 +147,7 @@ def _leftover(cells: Iterable[str], separator: str | None, others: Sequence[str]
 
 
 def _find_separator(cells: Mapping[str, int], where: str, is_long: bool) -> str | None:
-    """The separator, or None if each cell is one label."""
+    """The separator, or None if each cell is one label. With a row a label, commas and spaces need proof."""
     present = {mark: count for mark in _SEPARATORS if (count := sum(mark in cell for cell in cells))}
     if present.keys() <= {","}:
         is_unproven = is_long and not _leftover(cells, None, [",", " ", *_JOINERS])

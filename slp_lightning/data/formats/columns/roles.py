@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from slp_lightning.data.formats.columns.marks import looks_yes_no
 from slp_lightning.data.formats.image_files import folders_holding
@@ -16,7 +15,7 @@ from slp_lightning.data.formats.names import (
     is_role_name,
     name_words,
 )
-from slp_lightning.data.formats.options import Layout, ReadOptions
+from slp_lightning.data.formats.options import InputFile, Layout
 from slp_lightning.data.formats.tables.table import Block
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.preprocessing.cells import loose_name
@@ -25,24 +24,19 @@ from slp_lightning.preprocessing.inputs import EmbeddedImage, Kind
 log = logging.getLogger(__name__)
 
 
-@dataclass
 class Roles:
     """The roles of a table's columns, as they are settled: by the options, by training, or by the content.
 
     Attributes:
         block: The rows to judge by.
         before: The layout of the training file; an empty one if this is it.
-        layout: The choices so far.
+        layout: The choices so far. At first, those of the options, and the single columns that training had.
     """
 
-    block: Block
-    before: Layout
-    layout: Layout = field(default_factory=Layout)
-
-    def take_options(self, options: ReadOptions) -> None:
-        """Give the roles that the options name, and those of single columns that training had."""
-        table, layout = self.block.table, self.layout
-        layout.format, layout.header, layout.num_columns = table.format, table.has_header, len(table.columns)
+    def __init__(self, block: Block, source: InputFile) -> None:
+        table, options = block.table, source.options
+        self.block, self.before = block, source.before
+        self.layout = layout = Layout(header=table.has_header, num_columns=len(table.columns))
         for role in ("image_column", "id_column", "group_column", "time_column"):
             column = table.select_one(getattr(options, role), f"--data.{role}")
             setattr(layout, role, column or self.remembered(getattr(self.before, role)))
@@ -56,11 +50,8 @@ class Roles:
     def free_columns(self) -> list[str]:
         """The columns that have no role yet, and could be given one."""
         table = self.block.table
-        taken = {
-            *self.layout.columns_in_use(),
-            *table.bookkeeping,
-            *(table.unnamed if table.has_header else ()),
-        }
+        unnamed = table.unnamed if table.has_header else ()
+        taken = {*self.layout.columns_in_use(), *table.bookkeeping, *unnamed}
         return [column for column in table.columns if column not in taken]
 
     def remembered(self, name: str | None) -> str | None:

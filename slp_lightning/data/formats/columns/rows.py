@@ -3,7 +3,6 @@
 import base64
 import logging
 import re
-from collections import Counter
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +25,7 @@ from slp_lightning.data.formats.columns.marks import (
 from slp_lightning.data.formats.columns.roles import Roles
 from slp_lightning.data.formats.columns.vectors import with_class_names
 from slp_lightning.data.formats.image_files import find_image_root, image_path
-from slp_lightning.data.formats.options import Layout, ReadOptions
+from slp_lightning.data.formats.options import InputFile, Layout
 from slp_lightning.data.formats.rows import Rows, row_numbers
 from slp_lightning.data.formats.tables.table import Block
 from slp_lightning.errors import InputError, some_of
@@ -46,28 +45,25 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计", re.IGNORECASE
 class InputReader:
     """Settles the columns on a table's first rows, and then reads inputs and ids from any of its rows."""
 
-    def __init__(
-        self, block: Block, options: ReadOptions, kind: Kind | None, before: Layout, need_labels: bool
-    ) -> None:
-        self.roles = roles = Roles(block, before)
+    def __init__(self, block: Block, source: InputFile) -> None:
+        self.roles = roles = Roles(block, source)
         self.layout = layout = roles.layout
-        roles.take_options(options)
         roles.choose_id()
-        self.kind: Kind = kind or roles.find_kind()
+        self.kind: Kind = source.kind or roles.find_kind()
         self._image_root, self._warned_of_empty_text = Path(), False
         if self.kind == "text":
             roles.choose_text()
         elif self.kind == "image":
             roles.choose_image()
-            names, trained = block.texts(layout.image_column or ""), before.options.get("image_root")
-            self._image_root = find_image_root(block.table.path, names, options.image_root, trained)
-        if need_labels:
+            self._image_root = find_image_root(source, block.texts(layout.image_column or ""))
+        if source.need_labels:
             choose_labels(roles, self.kind)
+        before = source.before
         if self.kind == "image" or (self.kind == "text" and before.format and not before.feature_names):
             # The model reads no features, whatever the options say.
             layout.feature_names = []
         else:
-            choose_features(roles, options.nominal_columns, self.kind)
+            choose_features(roles, source.options.nominal_columns, self.kind)
         roles.finish()
 
     def inputs(self, block: Block) -> Inputs:
@@ -126,12 +122,10 @@ class InputReader:
         return image_path(self._image_root, text)
 
 
-def read_table_rows(
-    block: Block, options: ReadOptions, kind: Kind | None, before: Layout, marks: MarkReader
-) -> Rows:
+def read_table_rows(block: Block, source: InputFile, marks: MarkReader) -> Rows:
     """Read all the rows of a labelled table."""
-    reader = InputReader(block, options, kind, before, need_labels=True)
-    layout, path = reader.layout, block.table.path
+    reader = InputReader(block, source)
+    layout, path, before = reader.layout, source.path, source.before
     block = with_class_names(block, layout, before)
     if layout.yes_no:
         MAX_LABELS.check(len(layout.label_columns), path)
@@ -140,7 +134,7 @@ def read_table_rows(
         absent = {loose_name(name): name for name in set(before.label_names) - set(layout.label_columns)}
         names = [absent.pop(loose_name(column), column) for column in layout.label_columns]
     else:
-        block, names, targets, unknown = _read_named_labels(block, layout, options, before, marks)
+        block, names, targets, unknown = _read_named_labels(block, layout, source, marks)
     log.info(f"{path}: {len(block):,} rows; {reader.describe()}.")
 
     # Totals and units look like data to a program, so they are kept, but not in silence.
@@ -161,13 +155,11 @@ def read_table_rows(
 
 
 def _read_named_labels(
-    block: Block, layout: Layout, options: ReadOptions, before: Layout, marks: MarkReader
+    block: Block, layout: Layout, source: InputFile, marks: MarkReader
 ) -> tuple[Block, list[str], sparse.csr_array, sparse.csr_array]:
     """The rows that stand for the items, the label names, the targets and the unknown entries."""
-    ids = block.counts(layout.id_column) if layout.id_column else Counter()
-    rows = read_label_cells(
-        block, layout, options.label_separator, before, marks, len(ids) < 0.9 * ids.total()
-    )
+    before = source.before
+    rows = read_label_cells(block, layout, source.options.label_separator, before, marks)
     are_names = not (block.table.annotations_by or layout.vector_length) and all(
         OTHERS in row for row in rows
     )

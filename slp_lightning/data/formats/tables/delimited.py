@@ -15,7 +15,8 @@ from pathlib import Path
 
 from slp_lightning.data.formats.files import format_suffix, read_lines
 from slp_lightning.data.formats.names import character, is_role_name, is_uri_list
-from slp_lightning.data.formats.tables.header import HEAD_ROWS, Expectation, table_from_grid
+from slp_lightning.data.formats.options import InputFile
+from slp_lightning.data.formats.tables.header import HEAD_ROWS, known_names, names_column, table_from_grid
 from slp_lightning.data.formats.tables.table import Record, Table
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.cells import shorten
@@ -32,25 +33,24 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 _LABEL = re.compile(r"(?<!\S)__label__(\S+?)[,;]?(?:\s+|$)")
 
 
-def delimited_table(
-    path: Path, encoding: str, setting: str | None, expected: Expectation, delimiter_before: str
-) -> Table:
+def delimited_table(source: InputFile) -> Table:
     """Open delimited text. Unless set, the delimiter is found among the usual ones and that of training."""
+    path, encoding, setting = source.path, source.encoding, source.options.delimiter
     csv.field_size_limit(min(MAX_TEXT_LENGTH.value, 2**31 - 1))
     if setting is not None and len(character(setting)) != 1:
         raise InputError(f"--data.delimiter is {setting!r}, but must be one character, or 'tab'.")
     if not (head := list(islice(filter(str.strip, read_lines(path, encoding)), HEAD_ROWS))):
         raise InputError(f"{path} is empty.")
     hint = _EXCEL_HINT.fullmatch(head[0])
-    is_plain = format_suffix(path) not in (".csv", ".tsv") and expected.may_be_lines and not expected.header
+    is_plain = source.may_be_lines and not (format_suffix(path) in (".csv", ".tsv") or source.options.header)
     is_annif = 2 * sum(is_uri_list(line.partition("\t")[2].strip()) for line in head) > len(head)
     stated = character(setting) if setting else hint[1] if hint else "\t" if is_annif else None
-    delimiter = stated or _find_delimiter(head, character(delimiter_before) + "\t,;|", expected, is_plain)
+    delimiter = stated or _find_delimiter(head, source, is_plain)
 
     lines = read_lines(path, encoding)
-    if is_plain and delimiter == _NO_DELIMITER and not expected.names_column(head[0]):
+    if is_plain and delimiter == _NO_DELIMITER and not names_column(head[0], source):
         texts = ((number, [line.strip()]) for number, line in enumerate(lines, 1) if line.strip())
-        return Table(path, "lines", [""], texts, "line", rows_above=0)
+        return Table(path, [""], texts, "line", rows_above=0)
     # Many TSV files have no quoting at all, so a quote in them may be just a quote.
     if delimiter == "\t" and (is_annif or _lines_are_rows(read_lines(path, encoding), head)):
         grid = _split_at_tabs((line.replace(">\t<", "> <") for line in lines) if is_annif else lines)
@@ -58,15 +58,15 @@ def delimited_table(
         # Spaces line the cells up, so those at the end of a line start no cell.
         trimmed = (line.rstrip(" \r\n") + "\n" for line in lines)
         grid = _parse_quoted(path, trimmed if delimiter == " " else lines, delimiter)
-    return table_from_grid(path, "csv", islice(grid, 1, None) if hint else grid, expected, delimiter)
+    return table_from_grid(source, islice(grid, 1, None) if hint else grid, delimiter)
 
 
-def _find_delimiter(head: list[str], candidates: str, expected: Expectation, is_plain: bool) -> str:
+def _find_delimiter(head: list[str], source: InputFile, is_plain: bool) -> str:
     """The delimiter that gives a recognised header, or else rows of the most even length."""
     if len(head) > 3 and all(map(_SPACED_MARKS.fullmatch, head[2:])):
         return " "
     scores = {}
-    for delimiter in candidates:
+    for delimiter in character(source.before.options.get("delimiter", "")) + "\t,;|":
         rows: list[list[str]] = []
         is_unquoted = delimiter == "\t" and _lines_are_rows(head, head)
         lines = [line.replace('"', "") for line in head] if is_unquoted else head
@@ -74,12 +74,12 @@ def _find_delimiter(head: list[str], candidates: str, expected: Expectation, is_
             rows.extend(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         for width, count in Counter(len(row) for row in rows if len(row) > 1).most_common(1):
             share = count / len(rows)
-            top = rows[: 10 if share > 0.5 or not expected.may_be_lines else 1]
-            is_named = any(_is_surely_header(row, expected) for row in top)
+            top = rows[: 10 if share > 0.5 or not source.may_be_lines else 1]
+            is_named = any(_is_surely_header(row, source) for row in top)
             # Prose has commas too, so it takes more to be believed a table.
             if is_plain:
                 is_even = delimiter == "\t" and share == 1 and len(head) > 1
-            elif expected.may_be_lines:
+            elif source.may_be_lines:
                 is_even = len(rows[0]) > 1 and not (delimiter == "," and _are_sentences(head))
             else:
                 is_even = True
@@ -89,9 +89,11 @@ def _find_delimiter(head: list[str], candidates: str, expected: Expectation, is_
     return max(scores, key=scores.__getitem__, default=_NO_DELIMITER)
 
 
-def _is_surely_header(row: list[str], expected: Expectation) -> bool:
+def _is_surely_header(row: list[str], source: InputFile) -> bool:
     names = [cell.strip() for cell in row if " " not in cell.strip()]
-    return len(row) > 1 and (any(map(expected.names_column, row)) or expected.known_names(names) > 1)
+    return len(row) > 1 and (
+        any(names_column(cell, source) for cell in row) or known_names(names, source) > 1
+    )
 
 
 def _are_sentences(lines: list[str]) -> bool:
@@ -179,14 +181,15 @@ def is_fasttext(head: str) -> bool:
     return not has_header and 2 * in_cells <= len(labelled)
 
 
-def fasttext_table(path: Path, encoding: str, streamed: bool) -> Table:
+def fasttext_table(source: InputFile) -> Table:
     """The columns `text` and `labels`. The ids are line numbers."""
+    path = source.path
 
     def records() -> Iterator[Record]:
-        has_warned = streamed
-        for number, line in enumerate(read_lines(path, encoding), 1):
+        has_warned = not source.need_labels
+        for number, line in enumerate(read_lines(path, source.encoding), 1):
             text, labels = split_fasttext(line)
-            if "__label__" in text and not streamed:
+            if "__label__" in text and source.need_labels:
                 raise InputError(
                     f"{path}, line {number}: a __label__ has no name, or is stuck to what comes before it. "
                     "Write it like __label__bug, with a space on each side."
@@ -200,4 +203,4 @@ def fasttext_table(path: Path, encoding: str, streamed: bool) -> Table:
             if text or labels:
                 yield number, [text, labels]
 
-    return Table(path, "fasttext", ["text", "labels"], records(), "line", rows_above=0)
+    return Table(path, ["text", "labels"], records(), "line", rows_above=0)

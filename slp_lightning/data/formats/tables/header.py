@@ -3,12 +3,12 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from statistics import median_high
 
 from slp_lightning.data.formats.names import ID_NAMES, has_image_suffix, is_called, is_role_name, is_uri_list
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.tables.table import Record, Table
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.cells import cell_text, loose_name, shorten
@@ -20,48 +20,30 @@ _MAX_TITLE_ROWS = 30
 _NUMERIC = re.compile(r"[-+\d.,|; e]*\d[.,|; ]*|true|false|yes|no|\?", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Expectation:
-    """What is known about a table before it is opened.
-
-    Attributes:
-        names: The loose names of the columns that the options or the training file lead us to expect.
-        header: Whether there is a header, if the user has said.
-        headless_before: Whether the training file had none.
-        may_be_lines: Whether a text file may be no table, but one input a line.
-        tabs_between_labels: Whether the user has said that tabs separate the labels.
-    """
-
-    names: frozenset[str]
-    header: bool | None
-    headless_before: bool
-    may_be_lines: bool
-    tabs_between_labels: bool
-
-    def names_column(self, cell: str) -> bool:
-        """Whether a cell is surely a column's name: `text`, or an expected one."""
-        return (name := loose_name(cell.strip().strip('"'))) in self.names or name == "text"
-
-    def known_names(self, row: Iterable[str]) -> int:
-        """How many of a row's cells are recognised as column names."""
-        return sum(loose_name(cell) in self.names or is_role_name(cell) for cell in row if len(cell) < 200)
+def names_column(cell: str, source: InputFile) -> bool:
+    """Whether a cell is surely a column's name: `text`, or an expected one."""
+    return (name := loose_name(cell.strip().strip('"'))) in source.expected_names or name == "text"
 
 
-def table_from_grid(
-    path: Path, format: str, grid: Iterator[Record], expected: Expectation, delimiter: str | None = None
-) -> Table:
+def known_names(row: Iterable[str], source: InputFile) -> int:
+    """How many of a row's cells are recognised as column names."""
+    cells = (cell for cell in row if len(cell) < 200)
+    return sum(loose_name(cell) in source.expected_names or is_role_name(cell) for cell in cells)
+
+
+def table_from_grid(source: InputFile, grid: Iterator[Record], delimiter: str | None = None) -> Table:
     """Name the columns of a grid, and skip its title and empty rows.
 
     In delimited text, a row of another length than the header is refused. A sheet's rows end where they like.
     """
-    grid = without_empty_rows(path, grid)
+    path, has_header = source.path, source.options.header
+    grid = _without_empty_rows(path, grid)
     if not (head := list(islice(grid, HEAD_ROWS))):
         raise InputError(f"{path} is empty.")
     rows = [list(map(cell_text, cells)) for _, cells in head]
-    top = _first_table_row(rows, expected)
-    has_header = (
-        _is_header(rows[top], rows[top + 1 :], expected) if expected.header is None else expected.header
-    )
+    top = _first_table_row(rows, source)
+    if has_header is None:
+        has_header = _is_header(rows[top], rows[top + 1 :], source)
     if top and not has_header and not all(row[0].startswith("#") for row in rows[:top]):
         # With no header to mark the start, a thin first row may be data.
         top = 0
@@ -74,23 +56,23 @@ def table_from_grid(
     names = [" ".join(name.split()) for name in rows[top]] if has_header else []
     names += [""] * (width - len(names))
     if has_header:
-        names = _checked_names(names, rows[start:], expected, f"{path}, row {head[top][0]}")
+        names = _checked_names(names, rows[start:], source, f"{path}, row {head[top][0]}")
     else:
         log.info(f"{path} has no header, so its columns go by number. If it has one, set --data.header true.")
     records: Iterator[Record] = chain(head[start:], grid)
-    if delimiter == "\t" and expected.tabs_between_labels:
+    if delimiter == "\t" and source.tabs_between_labels:
         last = len(names) - 1
         records = ((number, [*row[:last], "\t".join(row[last:])][: len(row)]) for number, row in records)
     header = head[top][1] if sum(map(bool, names)) > 1 else None
     usual = median_high(map(len, rows[start:] or [names]))
-    table = Table(path, format, names, _body(path, records, names, header, usual, delimiter))
+    table = Table(path, names, _body(path, records, names, header, usual, delimiter))
     if (sum(map(bool, names)) or len(names)) == 1:
         # With one column, a blank line is a row whose cell is empty.
         table.rows_above = head[start - 1][0] if start else 0
     return table
 
 
-def without_empty_rows(path: Path, grid: Iterator[Record]) -> Iterator[Record]:
+def _without_empty_rows(path: Path, grid: Iterator[Record]) -> Iterator[Record]:
     started, pending, skipped = False, 0, 0
     for number, cells in grid:
         # A lone "" is how a file of one column writes an empty text.
@@ -103,16 +85,16 @@ def without_empty_rows(path: Path, grid: Iterator[Record]) -> Iterator[Record]:
         log.info(f"{path}: empty rows are skipped ({skipped:,}).")
 
 
-def _first_table_row(rows: list[list[str]], expected: Expectation) -> int:
+def _first_table_row(rows: list[list[str]], source: InputFile) -> int:
     """The first row that is about as full as the others, or else a later one that is more of a header."""
     filled = [sum(map(bool, row)) for row in rows]
-    known = [expected.known_names(row) for row in rows[:_MAX_TITLE_ROWS]]
+    known = [known_names(row, source) for row in rows[:_MAX_TITLE_ROWS]]
     usual = median_high(filled[len(rows) // 2 :])
     if usual == 1:
         # One column, or others that are mostly empty.
         named = [top for top, count in enumerate(known) if count and filled[top] > 1]
         named += [top for top, count in enumerate(known[:3]) if count and " " not in rows[top][0]]
-        return 0 if filled[0] > 1 or expected.names_column(rows[0][0]) else next(iter(named), 0)
+        return 0 if filled[0] > 1 or names_column(rows[0][0], source) else next(iter(named), 0)
     uncommented = [top for top in range(len(known)) if not re.match(r"#.*:", rows[top][0])]
     top = next((top for top in uncommented if filled[top] > max(1, usual / 2) or known[top] > 1), 0)
     if filled[0] > 1 and known[0] and not known[top]:
@@ -126,14 +108,10 @@ def _first_table_row(rows: list[list[str]], expected: Expectation) -> int:
     return top
 
 
-def _is_header(row: list[str], below: list[list[str]], expected: Expectation) -> bool:
+def _is_header(row: list[str], below: list[list[str]], source: InputFile) -> bool:
     """Whether a row names the columns, or is like the rows below it."""
     is_numbered = len(row) > 2 and row == list(map(str, range(len(row))))
-    if (
-        is_numbered
-        or any(loose_name(cell) in expected.names for cell in row)
-        or expected.known_names(row) > 1
-    ):
+    if is_numbered or source.expected_names & set(map(loose_name, row)) or known_names(row, source) > 1:
         return True
     if any(map(is_uri_list, row[1:])):
         return False
@@ -150,23 +128,25 @@ def _is_header(row: list[str], below: list[list[str]], expected: Expectation) ->
             return True
         is_prose = len(cell.split()) > (2 if len(row) == 1 else 5) and not cell.endswith(("?", ":", ")"))
         like_data |= is_prose or has_image_suffix(cell) or not _parts([cell]).isdisjoint(_parts(column))
-    return not like_data and not expected.headless_before
+    return not like_data and source.before.header
 
 
 def _parts(cells: list[str]) -> set[str]:
     return {part.strip() for cell in cells for part in re.split(r"[|;,]", cell)} - {""}
 
 
-def _checked_names(names: list[str], below: list[list[str]], expected: Expectation, where: str) -> list[str]:
+def _checked_names(names: list[str], below: list[list[str]], source: InputFile, where: str) -> list[str]:
     """A name for each column. R writes none for its row names, and a header of two rows is refused."""
-    pairs = list(zip_longest(names, *below[:1], fillvalue="")) if below and expected.header is None else []
+    pairs = (
+        list(zip_longest(names, below[0], fillvalue="")) if below and source.options.header is None else []
+    )
     is_indented = next((not cell for name, cell in pairs if name), False)
     if is_indented and any(cell and not name and not _NUMERIC.fullmatch(cell) for name, cell in pairs[1:]):
         raise InputError(
             f"{where}: the header seems to go on in the next row. Put all the names in one row, or set "
             "--data.header true if that row is data."
         )
-    if expected.tabs_between_labels or not _lacks_first_name(names, below):
+    if source.tabs_between_labels or not _lacks_first_name(names, below):
         return names
     if not names[-1]:
         raise InputError(

@@ -1,12 +1,15 @@
 """JSON and JSON Lines as tables."""
 
+import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from slp_lightning.data.formats.files import MAX_JSON_DEPTH, TOO_DEEP, parse_json, read_lines
+from slp_lightning.data.formats.files import read_lines
 from slp_lightning.data.formats.names import LABEL_NAMES, has_image_suffix
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.tables.table import Table
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.preprocessing.cells import loose_name
@@ -14,24 +17,53 @@ from slp_lightning.utils.limits import check_table_size
 
 log = logging.getLogger(__name__)
 
+_MAX_DEPTH = 100
+_TOO_DEEP = f"JSON may be nested at most {_MAX_DEPTH} levels deep. Flatten it."
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE)
 
-def json_lines_table(path: Path, encoding: str, streamed: bool) -> Table:
-    """One row a line. A `streamed` file is parsed twice, so that it need not be held."""
+
+def _exact_float(text: str) -> float | str:
+    """A number that would not be written the same way again stays text, so that the id 1.10 is not 1.1."""
+    return number if repr(number := float(text)) == text else text
+
+
+_DECODER = json.JSONDecoder(parse_float=_exact_float, strict=False)
+
+
+def parse_json(text: str, path: Path, line: int | None = None) -> Any:
+    """Parse a whole document, or the `line` with this number."""
+    if "\\ud" in text or "\\uD" in text:
+        # Half an emoji, as is left when a text is cut short, could be neither tokenized nor saved.
+        text = _ESCAPE.sub(lambda escape: r"\ufffd" if escape[1] else escape[0], text)
+    try:
+        return _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {line or error.lineno}, character {error.colno}: not valid JSON ({error.msg}). "
+            "JSON needs double quotes, and allows no comments or trailing commas."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path}, line {line or 1}: {_TOO_DEEP}") from None
+    except ValueError:
+        raise InputError(f"{path}, line {line or 1}: a number has thousands of digits. Quote it.") from None
+
+
+def json_lines_table(source: InputFile) -> Table:
+    """One row a line. A file to predict is parsed twice, so that it need not be held."""
+    path = source.path
 
     def records() -> Iterator[tuple[int, dict[str, Any]]]:
-        for number, line in enumerate(read_lines(path, encoding), 1):
+        for number, line in enumerate(read_lines(path, source.encoding), 1):
             if line.strip():
                 yield number, _record(parse_json(line, path, number), path, "line", number)
 
-    return _table(path, "jsonl", "line", records if streamed else list(records()).copy)
+    return _table(path, "line", list(records()).copy if source.need_labels else records)
 
 
 def json_table(path: Path, document: Any) -> Table:
     """A list of records, perhaps under one key; an object of columns or of records by id; or one record."""
     values = enumerate(_records(path, document), 1)
-    return _table(
-        path, "json", "record", [(n, _record(value, path, "record", n)) for n, value in values].copy
-    )
+    return _table(path, "record", [(n, _record(value, path, "record", n)) for n, value in values].copy)
 
 
 def _records(path: Path, document: Any) -> list[Any]:
@@ -66,8 +98,8 @@ def _records(path: Path, document: Any) -> list[Any]:
 def _record(value: Any, path: Path, unit: str, number: int) -> dict[str, Any]:
     level, depth = [value], 0
     while level := [part for part in level if type(part) in (list, dict)]:
-        if (depth := depth + 1) > MAX_JSON_DEPTH:
-            raise InputError(f"{path}, {unit} {number}: {TOO_DEEP}")
+        if (depth := depth + 1) > _MAX_DEPTH:
+            raise InputError(f"{path}, {unit} {number}: {_TOO_DEEP}")
         level = [item for part in level for item in (part.values() if type(part) is dict else part)]
     if isinstance(value, list) and list(map(type, value)) == [str, dict]:
         # The examples of spaCy: a text, and an object with its `cats`.
@@ -89,9 +121,7 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _table(
-    path: Path, format: str, unit: str, records: Callable[[], Iterable[tuple[int, dict[str, Any]]]]
-) -> Table:
+def _table(path: Path, unit: str, records: Callable[[], Iterable[tuple[int, dict[str, Any]]]]) -> Table:
     """The records are gone through twice, as any of them may bring a new key."""
     shapes, count = dict[tuple[str, ...], int](), 0
     for count, (number, record) in enumerate(records(), 1):  # noqa: B007
@@ -104,6 +134,4 @@ def _table(
         if lacking := sorted(usual.difference(shape)):
             log.warning(f"{path}, {unit} {number} has no {some_of(lacking)}. A missing key is read as empty.")
             break
-    return Table(
-        path, format, keys, ((n, list(map(record.get, keys))) for n, record in records()), unit, count
-    )
+    return Table(path, keys, ((n, list(map(record.get, keys))) for n, record in records()), unit, count)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from slp_lightning.data.formats.files import refusing_damage
 from slp_lightning.data.formats.image_files import image_in_cell
 from slp_lightning.data.formats.names import LABEL_NAMES
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.tables.table import Record, Table
 from slp_lightning.preprocessing.cells import clean_name, loose_name
 from slp_lightning.utils.limits import MAX_UNPACKED_BYTES
@@ -19,12 +19,13 @@ from slp_lightning.utils.limits import MAX_UNPACKED_BYTES
 _BATCH_ROWS, _BATCH_BYTES = 512, 2_000_000
 
 
-def parquet_table(path: Path, file: BinaryIO, streamed: bool) -> Table:
+def parquet_table(source: InputFile, file: BinaryIO) -> Table:
     """The fields of a struct are columns called `outer.inner`."""
+    path, streamed = source.path, not source.need_labels
     with refusing_damage(path, "Parquet file"):
-        source = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        types = [(name, column.type) for name, column in _columns(source.schema_arrow.empty_table())]
-    groups = list(map(source.metadata.row_group, range(source.num_row_groups)))
+        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        types = [(name, column.type) for name, column in _columns(parquet.schema_arrow.empty_table())]
+    groups = list(map(parquet.metadata.row_group, range(parquet.num_row_groups)))
     MAX_UNPACKED_BYTES.check(sum(group.total_byte_size for group in groups), path)
     held: list[pa.RecordBatch] = []
 
@@ -39,7 +40,7 @@ def parquet_table(path: Path, file: BinaryIO, streamed: bool) -> Table:
             # A row group at a time, or the reader keeps what it has read.
             for position, group in enumerate(groups):
                 rows = min(_BATCH_ROWS, 1 + _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1))
-                for batch in source.iter_batches(rows, row_groups=[position], use_threads=False):
+                for batch in parquet.iter_batches(rows, row_groups=[position], use_threads=False):
                     # Parquet stores a repeated value once, so the declared size can be far too small.
                     MAX_UNPACKED_BYTES.check(size := size + batch.nbytes, path)
                     if streamed:
@@ -48,10 +49,10 @@ def parquet_table(path: Path, file: BinaryIO, streamed: bool) -> Table:
                     yield from enumerate(zip(*columns, strict=True), number)
                     number += batch.num_rows
 
-    table = Table(path, "parquet", [name for name, _ in types], records(), min_rows=source.metadata.num_rows)
+    table = Table(path, [name for name, _ in types], records(), min_rows=parquet.metadata.num_rows)
     table.take_arrow = take_arrow if streamed else None
     with suppress(LookupError, TypeError, ValueError, RecursionError):
-        features = json.loads(source.schema_arrow.metadata[b"huggingface"])["info"]["features"]
+        features = json.loads(parquet.schema_arrow.metadata[b"huggingface"])["info"]["features"]
         table.class_names = dict(_class_names(features, ""))
     table.label_candidates = [n for n, kind in types if n in table.class_names and pa.types.is_nested(kind)]
     return table

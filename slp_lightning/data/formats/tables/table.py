@@ -46,7 +46,6 @@ class Table:
     """
 
     path: Path
-    format: str
     columns: list[str]
     records: Iterator[Record]
     unit: str = "row"

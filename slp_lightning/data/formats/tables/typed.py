@@ -16,7 +16,8 @@ import numpy as np
 
 from slp_lightning.data.formats.files import open_zip, refusing_damage
 from slp_lightning.data.formats.image_files import image_in_cell
-from slp_lightning.data.formats.tables.header import HEAD_ROWS, Expectation, table_from_grid
+from slp_lightning.data.formats.options import InputFile
+from slp_lightning.data.formats.tables.header import HEAD_ROWS, known_names, table_from_grid
 from slp_lightning.data.formats.tables.table import Record, Table
 from slp_lightning.errors import InputError, did_you_mean, some_of
 from slp_lightning.preprocessing.cells import cell_text, loose_name
@@ -24,8 +25,6 @@ from slp_lightning.preprocessing.cells import cell_text, loose_name
 log = logging.getLogger(__name__)
 
 DataFrame: TypeAlias = Any
-# What messages call it. Relative image paths start from the parent of this, the working directory.
-FRAME_NAME = Path("The DataFrame")
 _SLICE_ROWS, _MAX_SHEET_ROWS = 4096, 1 << 20
 # A formula with no stored result. Scripts write one for any text that starts with "=".
 _UNCOMPUTED = re.compile(rb'<c (?![^>]*t="str")[^>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
@@ -40,9 +39,9 @@ def is_frame(data: object) -> bool:
     return False
 
 
-def frame_table(frame: DataFrame) -> Table:
+def frame_table(name: Path, frame: DataFrame) -> Table:
     """The columns of a frame, after the levels of its index that have a name."""
-    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+    if levels := [level for level in frame.index.names if level is not None and level not in frame.columns]:
         frame = frame.reset_index(levels)
 
     def records() -> Iterator[Record]:
@@ -51,7 +50,7 @@ def frame_table(frame: DataFrame) -> Table:
             yield from enumerate(zip(*columns, strict=True), start + 1)
 
     names = [".".join(filter(None, map(str, n))) if isinstance(n, tuple) else str(n) for n in frame.columns]
-    return Table(FRAME_NAME, "frame", names, records(), min_rows=len(frame))
+    return Table(name, names, records(), min_rows=len(frame))
 
 
 def _cells(column: Any) -> list[object]:
@@ -68,11 +67,12 @@ def _builtin(cell: object) -> object:
     return list(map(_builtin, cell)) if isinstance(cell, list | tuple) else image_in_cell(cell)
 
 
-def workbook_table(path: Path, file: BinaryIO, name: str | None, expected: Expectation, before: str) -> Table:
-    """The sheet with this name, or else the one named in training, or else the one with a table."""
+def workbook_table(source: InputFile, file: BinaryIO) -> Table:
+    """The sheet that the option names, or else the one named in training, or else the one with a table."""
     # Imported late, so that the other formats do not wait for it.
     import openpyxl
 
+    path, name, before = source.path, source.options.sheet, source.before.options.get("sheet", "")
     # openpyxl warns about styles and extensions that it would lose if it saved the file.
     with refusing_damage(path, "xlsx workbook"), warnings.catch_warnings(action="ignore"):
         # Asked for results that are not there, openpyxl would give empty cells.
@@ -88,12 +88,12 @@ def workbook_table(path: Path, file: BinaryIO, name: str | None, expected: Expec
     if name and not chosen:
         raise InputError(f"{path} has no sheet {name!r}, only {some_of(titles)}.{did_you_mean(name, titles)}")
     if not chosen:
-        ranks = {title: _rank(path, book[title], expected) for title in titles}
+        ranks = {title: _rank(source, book[title]) for title in titles}
         chosen = [title for title in titles if ranks[title] == max(ranks.values())]
         if len(chosen) != 1:
             raise InputError(f"{path}: the table could be in {some_of(chosen)}. Choose with --data.sheet.")
         log.info(f"{path}: sheet {chosen[0]!r} is read, of {some_of(titles)}.")
-    table = table_from_grid(path, "xlsx", _sheet_rows(path, book[chosen[0]]), expected)
+    table = table_from_grid(source, _sheet_rows(path, book[chosen[0]]))
     table.min_rows = max(declared_rows[chosen[0]] - HEAD_ROWS, 0)
     return table
 
@@ -104,11 +104,12 @@ def _lacks_results(archive: ZipFile) -> bool:
     return any(b"<f>" in block and _UNCOMPUTED.search(block) for block in blocks)
 
 
-def _rank(path: Path, sheet: Any, expected: Expectation) -> tuple[int, ...]:
+def _rank(source: InputFile, sheet: Any) -> tuple[int, ...]:
     """How much the top of a sheet looks like the table."""
-    rows = [list(filter(None, map(cell_text, cells))) for _, cells in islice(_sheet_rows(path, sheet), 30)]
+    top = islice(_sheet_rows(source.path, sheet), 30)
+    rows = [list(filter(None, map(cell_text, cells))) for _, cells in top]
     has_rows, is_wide = sum(map(bool, rows)) > 1, sum(len(row) > 1 for row in rows) > 1
-    known = max(map(expected.known_names, rows), default=0)
+    known = max((known_names(row, source) for row in rows), default=0)
     return has_rows, sheet.sheet_state == "visible", min(known, 2), is_wide
 
 

@@ -13,7 +13,7 @@ from scipy.io import loadmat, whosmat
 from scipy.io.matlab import matfile_version
 
 from slp_lightning.data.formats.files import open_seekable, refusing_damage
-from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.rows import Rows, require_finite, row_numbers
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.preprocessing.cells import loose_name
@@ -26,12 +26,13 @@ Shapes: TypeAlias = dict[str, tuple[int, int]]
 _COMPRESSED = 15
 
 
-def read_mat(path: Path, options: ReadOptions, *, need_labels: bool = True) -> Rows:
+def read_mat(source: InputFile) -> Rows:
     """Read `data` and `target`, or `X` and `Y`, either way round. Training and test parts are pooled.
 
     Features are named `x1`, `x2`, ... and labels `y1`, `y2`, ... A label is 0 and 1, or -1 and 1; NaN is
-    unknown. Without `need_labels`, the labels are skipped, and may be absent.
+    unknown.
     """
+    path, given, need_labels = source.path, source.given, source.need_labels
     with open_seekable(path) as file, refusing_damage(path, "MATLAB file"):
         if matfile_version(file)[0] > 1:
             raise InputError(f"{path} is in MATLAB's 7.3 format. Save it again with save(..., '-v7').")
@@ -41,8 +42,8 @@ def read_mat(path: Path, options: ReadOptions, *, need_labels: bool = True) -> R
         # A logical matrix may be sparse. If it is dense, its bytes have been counted.
         sizes = [math.prod(shape) for _, shape, kind in listed if kind not in ("sparse", "logical")]
         MAX_CELLS.check(max(sizes, default=0), path)
-        feature_keys = _find(shapes, options.feature_columns, ("data", "x", "features"))
-        label_keys = _find(shapes, options.label_columns, ("target", "targets", "y", "labels", "label"))
+        feature_keys = _find(shapes, given.get("feature_columns"), ("data", "x", "features"))
+        label_keys = _find(shapes, given.get("label_columns"), ("target", "targets", "y", "labels", "label"))
         if not need_labels and len(shapes) == 1:
             feature_keys, label_keys = list(shapes), []
         if not feature_keys or (need_labels and len(label_keys) != len(feature_keys)):

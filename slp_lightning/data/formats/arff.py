@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from slp_lightning.data.formats.columns.marks import Mark, read_mark
-from slp_lightning.data.formats.files import count_rows, find_encoding, read_lines, read_xml
-from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.files import count_rows, read_lines, read_xml
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.rows import Rows, require_finite, row_numbers
 from slp_lightning.data.formats.tables.table import Table
 from slp_lightning.errors import InputError, some_of
@@ -61,25 +61,18 @@ class _Attribute:
         return is_flipped
 
 
-def read_arff(
-    path: Path, options: ReadOptions, trained_labels: Sequence[str] = (), *, need_labels: bool = True
-) -> Rows:
-    """Read an ARFF file, which may be compressed. A label given as `?` is unknown.
-
-    Args:
-        trained_labels: The labels of the training file, if this is a later one.
-        need_labels: If false, the labels are skipped, and may be absent.
-    """
-    encoding = find_encoding(path, options.encoding)
-    min_rows = count_rows(path, encoding)
-    numbered = enumerate(map(str.strip, read_lines(path, encoding)), 1)
+def read_arff(source: InputFile) -> Rows:
+    """Read an ARFF file, which may be compressed. A label given as `?` is unknown."""
+    path, given, need_labels = source.path, source.given, source.need_labels
+    min_rows = count_rows(path, source.encoding)
+    numbered = enumerate(map(str.strip, read_lines(path, source.encoding)), 1)
     lines = ((number, line) for number, line in numbered if line and line[0] not in "%\x1a")
     relation, attributes = _read_header(lines, path)
-    header = Table(path, "arff", list(attributes), iter(()))
-    labels = _label_columns(header, relation, options, trained_labels, need_labels)
+    header = Table(path, list(attributes), iter(()))
+    labels = _label_columns(header, relation, source)
     id_column, group_column = (
         header.select_one(setting if need_labels else header.find(setting or ""), f"--data.{key}_column")
-        for key, setting in (("id", options.id_column), ("group", options.group_column))
+        for key, setting in (("id", given.get("id_column")), ("group", given.get("group_column")))
     )
     # In a bag of words, "id" is a word like any other: a 0/1 or numeric attribute.
     ids = (name for name, own in attributes.items() if own.type == "text" or len(own.codes) > 2)
@@ -88,7 +81,7 @@ def read_arff(
         if attributes[name].type == "numeric":
             attributes[name] = _Attribute("text", {"0": 0})
     taken = {*labels, id_column, group_column}
-    features = header.select(options.feature_columns, "--data.feature_columns") or header.columns
+    features = header.select(given.get("feature_columns"), "--data.feature_columns") or header.columns
     if strings := [name for name in features if name not in taken and attributes[name].type == "text"]:
         log.warning("%s: string and date attributes are left out: %s.", path, some_of(strings))
     if not (features := [name for name in features if name not in taken and attributes[name].type != "text"]):
@@ -121,13 +114,12 @@ def read_arff(
     )
 
 
-def _label_columns(
-    header: Table, relation: str, options: ReadOptions, trained: Sequence[str], need_labels: bool
-) -> list[str]:
+def _label_columns(header: Table, relation: str, source: InputFile) -> list[str]:
     """Those of the options, or else of Mulan's XML file, or else of MEKA's count, or else of training."""
-    path, names, labels = header.path, header.columns, []
+    path, trained, need_labels = source.path, source.before.label_names, source.need_labels
+    setting, labels = source.given.get("label_columns"), []
     with nullcontext() if need_labels else suppress(InputError):
-        labels = header.select(options.label_columns, "--data.label_columns") or _declared(header, relation)
+        labels = header.select(setting, "--data.label_columns") or _declared(header, relation)
     if not labels:
         labels = list(dict.fromkeys(filter(None, map(header.find, trained))))
         if labels and need_labels and (missing := [name for name in trained if not header.find(name)]):
@@ -136,7 +128,7 @@ def _label_columns(
         raise InputError(
             f"{path} does not say which attributes are labels. Put Mulan's XML file of its name beside it, "
             "add MEKA's count to @relation ('name: -C 6' for the first six, -C -6 for the last), or name "
-            f"them with --data.label_columns. The last ones are {some_of(names[-6:])}."
+            f"them with --data.label_columns. The last ones are {some_of(header.columns[-6:])}."
         )
     MAX_LABELS.check(len(labels), path)
     return labels

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from scipy import sparse
 
-from slp_lightning.data.formats.files import count_rows, find_encoding, read_lines
-from slp_lightning.data.formats.options import ReadOptions
+from slp_lightning.data.formats.files import count_rows, read_lines
+from slp_lightning.data.formats.options import InputFile
 from slp_lightning.data.formats.rows import Rows, encode_labels, require_finite, row_numbers
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.cells import shorten
@@ -30,16 +30,14 @@ def looks_like_libsvm(head: str) -> bool:
     return 2 * sum(bool(_ROW_START.match(line)) for line in lines) > len(lines)
 
 
-def read_libsvm(path: Path, options: ReadOptions, num_features: int = 0, *, need_labels: bool = True) -> Rows:
+def read_libsvm(source: InputFile) -> Rows:
     """Read a LIBSVM file, with or without the `rows features labels` header of extreme classification.
 
     The feature with index 7 is `f7`, and the label 3 is `3`, whether the file counts from 0 or from 1.
-
-    Args:
-        num_features: The least number of columns to return; those that the file does not use are zeros.
-        need_labels: If false, the labels are skipped, and may be absent.
+    The features of the training file that this one does not use are zeros.
     """
-    header, labels_by_row, values = _parse(path, find_encoding(path, options.encoding))
+    path, num_features = source.path, len(source.before.feature_names)
+    header, labels_by_row, values = _parse(path, source.encoding)
     first = int(not (values.indices == 0).any())
     used = {name for labels in labels_by_row for name in labels}
     names = sorted(used, key=lambda name: (0, int(name), "") if _NUMBER.fullmatch(name) else (1, 0, name))
@@ -57,8 +55,8 @@ def read_libsvm(path: Path, options: ReadOptions, num_features: int = 0, *, need
     values.resize((len(labels_by_row), max(values.shape[1], first + max(num_features, 1))))
     table = FeatureTable(values[:, first:], [f"f{index}" for index in range(first, values.shape[1])])
     require_finite(table, lambda row: f"{path}, row {row + 1}")
-    names, targets = encode_labels(labels_by_row, names) if need_labels else encode_labels([()] * len(table))
-    return Rows("table", table, row_numbers(len(table)), names, targets)
+    labelled = encode_labels(labels_by_row, names) if source.need_labels else encode_labels([()] * len(table))
+    return Rows("table", table, row_numbers(len(table)), *labelled)
 
 
 def _content(line: str) -> str:

@@ -1,1 +1,0 @@
-"""Formats that hold a feature matrix: ARFF, MATLAB and LIBSVM."""
