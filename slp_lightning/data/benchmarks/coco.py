@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -69,12 +70,13 @@ class COCOMLT(Benchmark):
         path = self.path("coco", "annotations", f"instances_{split}.json")
         with refusing_damage(path, "COCO file"):
             document = json.loads(read_text(path, "utf-8"))
-            # As the authors do, ignore objects with no area, or a side under one pixel.
-            objects = document["annotations"]
-            document["annotations"] = [
-                one for one in objects if one["area"] > 0 and min(one["bbox"][2:]) >= 1
-            ]
+            document["annotations"] = list(filter(_has_size, document["annotations"]))
         return read_coco(InputFile(path, {"image_root": self.path("coco", split)}, document=document))
+
+
+def _has_size(annotation: dict[str, Any]) -> bool:
+    """The authors ignore objects with no area, or a side under one pixel."""
+    return annotation.get("area", 1) > 0 and min(annotation.get("bbox", [1] * 4)[2:]) >= 1
 
 
 def _present(rows: Rows, ids: list[str]) -> Rows:

@@ -65,17 +65,19 @@ def table_writer(
                     opener(draft, "wt", encoding="utf-8", errors="replace", newline="")
                 )
                 if suffix in DELIMITERS:
-                    write = _delimited_writer(file, DELIMITERS[suffix], str if verbatim else as_text)
+                    write = partial(_write_delimited, file, DELIMITERS[suffix], str if verbatim else as_text)
                 else:
                     write = partial(_write_json_lines, file)
         header: list[str] = []
 
         def append(columns: Columns) -> None:
-            header[:] = header or columns
-            if list(columns) != header:
+            if header and list(columns) != header:
                 raise _unlike_parts(f"some have the columns {some_of(header)}, and some {some_of(columns)}")
             with _naming_failure(path):
+                if not header and suffix in DELIMITERS:
+                    write({name: [name] for name in columns})
                 write(columns)
+            header[:] = columns
 
         # The caller's own failures, such as an input that cannot be read, pass through as they are.
         yield append
@@ -124,23 +126,15 @@ def _text(cell: Any) -> str:
     return cell if isinstance(cell, str) else cell_text(cell)
 
 
-def _delimited_writer(file: IO[str], delimiter: str, protect: Callable[[str], str]) -> _Append:
-    # With "\r\n", the standard line end, the writer quotes cells that hold either character.
-    writer, has_header = csv.writer(file, delimiter=delimiter), False
-
+def _write_delimited(file: IO[str], delimiter: str, protect: Callable[[str], str], columns: Columns) -> None:
     def flat(cell: Any) -> str:
         if isinstance(cell, list):
             cell = "|".join(cell_text(item).translate(_ESCAPES) for item in cell)
         return protect(_text(cell))
 
-    def write(columns: Columns) -> None:
-        nonlocal has_header
-        if not has_header:
-            writer.writerow(map(protect, columns))
-            has_header = True
-        writer.writerows(zip(*(map(flat, cells) for cells in columns.values()), strict=True))
-
-    return write
+    rows = zip(*(map(flat, cells) for cells in columns.values()), strict=True)
+    # With "\r\n", the standard line end, the writer quotes cells that hold either character.
+    csv.writer(file, delimiter=delimiter).writerows(rows)
 
 
 def _write_json_lines(file: IO[str], columns: Columns) -> None:

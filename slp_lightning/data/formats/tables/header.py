@@ -137,9 +137,8 @@ def _parts(cells: list[str]) -> set[str]:
 
 def _checked_names(names: list[str], below: list[list[str]], source: InputFile, where: str) -> list[str]:
     """A name for each column. R writes none for its row names, and a header of two rows is refused."""
-    pairs = (
-        list(zip_longest(names, below[0], fillvalue="")) if below and source.options.header is None else []
-    )
+    may_go_on = below and source.options.header is None
+    pairs = list(zip_longest(names, below[0], fillvalue="")) if may_go_on else []
     is_indented = next((not cell for name, cell in pairs if name), False)
     if is_indented and any(cell and not name and not _NUMERIC.fullmatch(cell) for name, cell in pairs[1:]):
         raise InputError(
