@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from slp_lightning.data.formats import Rows
 from slp_lightning.errors import InputError
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.metrics import per_label
@@ -18,7 +19,7 @@ from slp_lightning.models.network import Scorer
 from slp_lightning.models.reranked import Reranked
 from slp_lightning.preprocessing.inputs import Kind
 from slp_lightning.reranking.fitting.held_out import HeldOut, cross_fit, hold_out
-from slp_lightning.reranking.fitting.reading import Labelled, read, read_training
+from slp_lightning.reranking.fitting.reading import read, read_training
 from slp_lightning.reranking.sources import Source, default_sources
 from slp_lightning.reranking.stage import Fallback, Stage
 
@@ -74,8 +75,8 @@ class Reranking:
     def fit(
         self,
         network: Scorer | None,
-        train: Labelled,
-        val: Labelled | None,
+        train: Rows,
+        val: Rows | None,
         network_scores: Scores | None,
         seed: int = 0,
         device: torch.device | None = None,
@@ -119,7 +120,7 @@ class Reranking:
         size = len(logits) / len(held_out.positions)
         return Fitted(scorer, held_out.positions, scores, before, size, held_out.recall)
 
-    def encoder(self, train: Labelled) -> Encoder | None:
+    def encoder(self, train: Rows) -> Encoder | None:
         """The stage's own source of features, if it needs one."""
         if train.kind != "table":
             return self._sentence_encoder

@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
+from slp_lightning.data.formats import Rows
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_logits import (
     TOP_K,
@@ -22,7 +23,6 @@ from slp_lightning.evaluation.top_logits import (
     keep_top,
     top_k_for,
 )
-from slp_lightning.reranking.fitting.reading import Labelled
 from slp_lightning.reranking.sources import Source, Training
 from slp_lightning.reranking.stage import Fallback, Pairs, Reranker, shortlist
 from slp_lightning.reranking.views import Views
@@ -114,7 +114,7 @@ def _on_every_core() -> Iterator[None]:
 def hold_out(
     sources: Sequence[Source],
     training: Training,
-    rows: Labelled,
+    rows: Rows,
     views: Views,
     network: Scores | None,
     seed: int,

@@ -11,11 +11,12 @@ import scipy
 from scipy import sparse
 from scipy.special import expit, logit
 
+from slp_lightning.data.formats import Rows
 from slp_lightning.models.reranked import Reranked
 from slp_lightning.preprocessing.inputs import Meaning, take_inputs
 from slp_lightning.preprocessing.privacy import distinct_rows, shared_labels
 from slp_lightning.reranking.fitting.held_out import RANDOM_NEGATIVES, sampling_chance
-from slp_lightning.reranking.fitting.reading import Labelled, fit_terms, read, with_label_views
+from slp_lightning.reranking.fitting.reading import fit_terms, read, with_label_views
 from slp_lightning.reranking.new_labels import NewLabelModel, Prototypes
 from slp_lightning.reranking.stage import Fallback, Stage
 from slp_lightning.reranking.views import Views
@@ -30,7 +31,7 @@ _TAGGED_ROWS, _OTHER_ROWS = 4000, 2000
 _PRIOR_BIAS, _PRIOR_SPREAD = -6.0, 2.0
 
 
-def add_new_label_model(scorer: Reranked, train: Labelled, seed: int = 0) -> None:
+def add_new_label_model(scorer: Reranked, train: Rows, seed: int = 0) -> None:
     """Let the stage score the new labels. With no stage so far, the others keep the network's logits."""
     if scorer.terms is None:
         fit_terms(scorer, train)
@@ -44,7 +45,7 @@ def add_new_label_model(scorer: Reranked, train: Labelled, seed: int = 0) -> Non
 @dataclass
 class _Simulation:
     scorer: Reranked
-    train: Labelled
+    train: Rows
     rng: np.random.Generator
 
     @cached_property

@@ -4,15 +4,16 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
 
+from slp_lightning.data.formats import Rows
 from slp_lightning.models.encoders.base import InputStore
 from slp_lightning.models.reranked import Reranked
-from slp_lightning.preprocessing.inputs import Inputs, Kind, Meaning
+from slp_lightning.preprocessing.inputs import Inputs, Meaning
 from slp_lightning.preprocessing.label_names import plain_name
 from slp_lightning.preprocessing.phrases import hash_stems
 from slp_lightning.preprocessing.privacy import distinct_rows, keeps_rows
@@ -28,34 +29,7 @@ _TEXTS_AT_ONCE, _FEATURE_ROWS_AT_ONCE = 5000, 256
 _SAMPLE_ENTRIES = 20_000_000
 
 
-class Labelled(Protocol):
-    """The part of a split's `Rows` that is needed here."""
-
-    @property
-    def kind(self) -> Kind: ...
-    @property
-    def inputs(self) -> Inputs: ...
-    @property
-    def ids(self) -> list[str]: ...
-    @property
-    def label_names(self) -> list[str]: ...
-    @property
-    def targets(self) -> sparse.csr_array: ...
-    @property
-    def unknown(self) -> sparse.csr_array | None: ...
-    @property
-    def groups(self) -> list[str] | None: ...
-    @property
-    def times(self) -> np.ndarray | None: ...
-    @property
-    def meanings(self) -> dict[str, Meaning]: ...
-    @property
-    def layout(self) -> dict[str, Any]: ...
-    @property
-    def is_new(self) -> np.ndarray: ...
-
-
-def read_training(scorer: Reranked, train: Labelled) -> Training:
+def read_training(scorer: Reranked, train: Rows) -> Training:
     """Fit the scorer's terms and feature space on the training rows, and view those rows."""
     scorer.row_ids = json.dumps(train.ids if keeps_rows() else [])
     fit_terms(scorer, train)
@@ -74,7 +48,7 @@ def read_training(scorer: Reranked, train: Labelled) -> Training:
     )
 
 
-def fit_terms(scorer: Reranked, train: Labelled) -> None:
+def fit_terms(scorer: Reranked, train: Rows) -> None:
     """For texts: the vocabulary of the training rows, and of the labels' names and descriptions."""
     if train.kind == "text":
         full_texts = [_full_text(name, train.meanings.get(name, Meaning())) for name in train.label_names]
