@@ -6,7 +6,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
 from slp_lightning import keep_rows
-from slp_lightning.models.heads import LIFT, lift
+from slp_lightning.models.heads import LIFT, direct
 from tests.heads.support import built, make_data
 
 
@@ -46,7 +46,7 @@ def test_the_solver_for_large_sets_finds_nearly_the_same_model(monkeypatch):
         return fitted(LIFT(), features + 5, targets)(features + 5).sigmoid()
 
     exact = probabilities()
-    monkeypatch.setattr(lift, "MAX_KERNEL_ROWS", 0)
+    monkeypatch.setattr(direct, "MAX_KERNEL_ROWS", 0)
     assert (probabilities() - exact).abs().mean() < 0.01
 
 

@@ -3,10 +3,9 @@
 from slp_lightning.models.heads.autoencoders import C2AE, MPVAE
 from slp_lightning.models.heads.base import DirectHead, Head, TrainingPass
 from slp_lightning.models.heads.dela import DELA
+from slp_lightning.models.heads.direct import LIFT, LLSF
 from slp_lightning.models.heads.graph import CLIF, MLGCN
-from slp_lightning.models.heads.lift import LIFT
 from slp_lightning.models.heads.linear import AttentionHead, LinearHead, MLPHead, NeckHead, SparseLinearHead
-from slp_lightning.models.heads.llsf import LLSF
 from slp_lightning.models.heads.paca import PACA
 
 __all__ = [

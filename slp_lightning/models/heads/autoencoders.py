@@ -141,8 +141,8 @@ class MPVAE(Head):
     def build(self, in_features: int, num_labels: int) -> None:
         feature_trunk = relu_stack([in_features, 256, 512, 256], self.dropout, glorot_linear)
         label_trunk = relu_stack([in_features + num_labels, 512, 256], self.dropout, glorot_linear)
-        self.feature_encoder = GaussianEncoder(feature_trunk, 256, self.latent_size, glorot_linear)
-        self.label_encoder = GaussianEncoder(label_trunk, 256, self.latent_size, glorot_linear)
+        self.feature_encoder = GaussianEncoder(feature_trunk, self.latent_size, glorot_linear)
+        self.label_encoder = GaussianEncoder(label_trunk, self.latent_size, glorot_linear)
         self.decoder = relu_stack([in_features + self.latent_size, 256, 512], linear=glorot_linear)
         self.feature_output = glorot_linear(512, num_labels)
         self.label_output = glorot_linear(512, num_labels)

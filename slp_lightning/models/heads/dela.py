@@ -91,7 +91,7 @@ class DELA(Head):
 
     def build(self, in_features: int, num_labels: int) -> None:
         trunk = relu_stack([in_features, 256, 512, 256], self.dropout)
-        self.encoder = GaussianEncoder(trunk, 256, self.latent_size)
+        self.encoder = GaussianEncoder(trunk, self.latent_size)
         self.gates = ConcreteGates(
             num_labels, self.latent_size, self.temperature, self.gate_floor, self.gate_lr_factor
         )
@@ -106,15 +106,8 @@ class DELA(Head):
     def training_pass(self, features: Tensor, targets: Tensor, mask: Tensor | None) -> TrainingPass:
         latent = self.encoder(features)
         gates = self.gates()
-        logits = self.output.bias + _perturbed_logits(
-            clean=self._first_layer(features, latent.mean),
-            noise=latent.scale * torch.randn_like(latent.mean),
-            gates=gates,
-            weight1=self.decoder1.weight[:, -self.latent_size :],
-            weight2=self.decoder2.weight,
-            bias2=self.decoder2.bias,
-            heads=self.output.weight,
-        )
+        noise = latent.scale * torch.randn_like(latent.mean)
+        logits = self._perturbed_logits(self._first_layer(features, latent.mean), noise, gates)
         kl = gated_kl(latent, gates)
         logs = {
             "dela/noise_scale": latent.scale.detach().mean(),
@@ -131,6 +124,26 @@ class DELA(Head):
     def _first_layer(self, features: Tensor, mean: Tensor) -> Tensor:
         return self.decoder1(torch.cat([features, mean.to(features.dtype)], dim=1))
 
+    def _perturbed_logits(self, clean: Tensor, noise: Tensor, gates: Tensor) -> Tensor:
+        """For every row i and label k, the logit of a latent vector that `gates[k] * noise[i]` has moved.
+
+        Args:
+            clean: Rows x units, the first layer's output without noise. Its dtype is used for the products.
+            noise: Rows x coordinates.
+            gates: Labels x coordinates.
+        """
+        weight1 = self.decoder1.weight[:, -self.latent_size :]
+        weight2, bias2, heads = self.decoder2.weight, self.decoder2.bias, self.output.weight
+        with torch.autocast(clean.device.type, enabled=False):
+            with torch.no_grad():
+                # A poor guess at the units that are usually on costs only time.
+                typical = (clean + (noise * gates[0]).to(weight1.dtype) @ weight1.T).relu_().mean(0)
+                usually_on = (self.decoder2(typical) > 0).to(weight2.dtype)
+            signs, linear_heads = 1 - 2 * usually_on, heads * usually_on
+            first = (clean.T, noise.T, gates.T, weight1, (linear_heads @ weight2).T)
+            second = (signs[:, None] * weight2, signs * bias2, heads.T)
+            return _Decoder.apply(*first, *second) + (linear_heads @ bias2).to(clean.dtype) + self.output.bias
+
 
 def gated_kl(latent: Gaussian, gates: Tensor) -> Tensor:
     """KL(N(mean_i, gates_k^2 variance_i) || N(0, I)), averaged over rows i and labels k, factorised."""
@@ -138,43 +151,6 @@ def gated_kl(latent: Gaussian, gates: Tensor) -> Tensor:
     of_both = latent.log_variance.exp().mean(0) * gates.square().mean(0)
     of_labels = -2 * (gates + 1e-6).log().mean(0)
     return 0.5 * (of_rows + of_both + of_labels).sum()
-
-
-def _perturbed_logits(
-    clean: Tensor,
-    noise: Tensor,
-    gates: Tensor,
-    weight1: Tensor,
-    weight2: Tensor,
-    bias2: Tensor,
-    heads: Tensor,
-) -> Tensor:
-    """`heads[k] . relu(weight2 relu(clean[i] + weight1 (gates[k] * noise[i])) + bias2)` for every i and k.
-
-    Args:
-        clean: Rows x units1, the first layer's output without noise. Its dtype is used for the products.
-        noise: Rows x coordinates.
-        gates: Labels x coordinates.
-        weight1: Units1 x coordinates, the first layer's weights on the latent vector.
-        weight2: Units2 x units1.
-        bias2: Units2.
-        heads: Labels x units2.
-    """
-    with torch.autocast(clean.device.type, enabled=False):
-        usually_on = _usually_on(clean, noise, gates, weight1, weight2, bias2)
-        signs, linear_heads = 1 - 2 * usually_on, heads * usually_on
-        first = (clean.T, noise.T, gates.T, weight1, (linear_heads @ weight2).T)
-        second = (signs[:, None] * weight2, signs * bias2, heads.T)
-        return _Decoder.apply(*first, *second) + (linear_heads @ bias2).to(clean.dtype)
-
-
-@torch.no_grad()
-def _usually_on(
-    clean: Tensor, noise: Tensor, gates: Tensor, weight1: Tensor, weight2: Tensor, bias2: Tensor
-) -> Tensor:
-    """1 for the second layer's units that are on for a typical input. A poor guess costs only time."""
-    hidden1 = (clean + (noise * gates[0]).to(weight1.dtype) @ weight1.T).relu_().mean(0)
-    return (weight2 @ hidden1 + bias2 > 0).to(weight2.dtype)
 
 
 def _first_layer(clean: Tensor, noise: Tensor, gates: Tensor, weight1: Tensor) -> tuple[Tensor, Tensor]:

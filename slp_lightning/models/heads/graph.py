@@ -89,8 +89,7 @@ class CLIF(Head):
         self.output = nn.Linear(WIDTH, num_labels)
 
     def setup(self, train_targets: sparse.csr_array) -> None:
-        shared, label_counts = _cooccurrences(train_targets)
-        conditional = shared / label_counts.clamp(min=1)[:, None]
+        conditional = _conditional_rates(train_targets)
         self.adjacency.copy_((conditional + conditional.T) / 2)
 
     def label_embeddings(self) -> Tensor:
@@ -153,8 +152,7 @@ class MLGCN(Head):
 
     @torch.no_grad()
     def setup(self, train_targets: sparse.csr_array) -> None:
-        shared, label_counts = _cooccurrences(train_targets)
-        implies = (shared / label_counts.clamp(min=1)[:, None] >= self.edge_threshold).double()
+        implies = (_conditional_rates(train_targets) >= self.edge_threshold).double()
         graph = self.neighbour_weight * implies / (implies.sum(0) + 1e-6) + torch.eye(len(implies))
         scale = graph.sum(1).rsqrt()
         self.adjacency.copy_(scale[:, None] * graph.T * scale)
@@ -194,9 +192,8 @@ def _read_vectors(path: str, shape: torch.Size) -> Tensor:
     return torch.from_numpy(vectors)
 
 
-def _cooccurrences(train_targets: sparse.csr_array) -> tuple[Tensor, Tensor]:
-    """How many rows each pair of different labels shares (the diagonal is 0), and the label counts."""
+def _conditional_rates(train_targets: sparse.csr_array) -> Tensor:
+    """Labels x labels: the share of label k's rows that have label l. The diagonal is 0."""
     targets = train_targets.astype(np.float64)
     shared = torch.from_numpy((targets.T @ targets).toarray())
-    label_counts = shared.diagonal().clone()
-    return shared.fill_diagonal_(0), label_counts
+    return (shared / shared.diagonal().clamp(min=1)[:, None]).fill_diagonal_(0)

@@ -1,6 +1,5 @@
 """What several heads share: layers, initialisations, Gaussian codes, and working in chunks of rows."""
 
-import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -16,12 +15,13 @@ CPU_CHUNK = 2**18  # about a core's cache
 ACCELERATOR_CHUNK = 2**23  # enough work to hide the cost of launching kernels
 RECOMPUTE_ABOVE = 2**23
 
+MakeLinear = Callable[[int, int], nn.Linear]
+
 
 def he_linear(fan_in: int, fan_out: int, slope: float = 0.0) -> nn.Linear:
     """A layer to go before a ReLU with this negative slope: He-uniform weights, small positive biases."""
     layer = nn.Linear(fan_in, fan_out)
-    bound = math.sqrt(6 / ((1 + slope**2) * fan_in))
-    nn.init.uniform_(layer.weight, -bound, bound)
+    nn.init.kaiming_uniform_(layer.weight, slope)
     nn.init.uniform_(layer.bias, 0, 0.1)
     return layer
 
@@ -34,9 +34,7 @@ def glorot_linear(fan_in: int, fan_out: int, gain: float = 1.0) -> nn.Linear:
     return layer
 
 
-def relu_stack(
-    widths: Sequence[int], dropout: float = 0.0, linear: Callable[[int, int], nn.Linear] = he_linear
-) -> nn.Sequential:
+def relu_stack(widths: Sequence[int], dropout: float = 0.0, linear: MakeLinear = he_linear) -> nn.Sequential:
     """Layers through `widths`, which starts with the input's, each followed by ReLU and dropout."""
     stack = nn.Sequential()
     for fan_in, fan_out in pairwise(widths):
@@ -117,19 +115,13 @@ class Gaussian(NamedTuple):
 
 
 class GaussianEncoder(nn.Module):
-    """A trunk with outputs of size `width`, then a linear layer each for the mean and the log-variance."""
+    """A trunk that ends in 256 units, then a linear layer each for the mean and the log-variance."""
 
-    def __init__(
-        self,
-        trunk: nn.Module,
-        width: int,
-        latent_size: int,
-        linear: Callable[[int, int], nn.Linear] = nn.Linear,
-    ) -> None:
+    def __init__(self, trunk: nn.Module, latent_size: int, linear: MakeLinear = nn.Linear) -> None:
         super().__init__()
         self.trunk = trunk
-        self.mean = linear(width, latent_size)
-        self.log_variance = linear(width, latent_size)
+        self.mean = linear(256, latent_size)
+        self.log_variance = linear(256, latent_size)
 
     def forward(self, inputs: Tensor) -> Gaussian:
         hidden = self.trunk(inputs)

@@ -15,8 +15,21 @@ from slp_lightning.models.heads.layers import AnyBatchNorm, prior_log_odds, relu
 from slp_lightning.utils.settings import bounded, number
 
 
+class _DenseHead(Head):
+    """A head that ends in the layer `output`. With `prior_bias`, its biases start at the labels' log-odds."""
+
+    label_axes: ClassVar[dict[str, int]] = {"output.weight": 0, "output.bias": 0}
+    prior_bias: bool = False
+    output: nn.Linear
+
+    @torch.no_grad()
+    def setup(self, train_targets: sparse.csr_array) -> None:
+        if self.prior_bias:
+            self.output.bias.copy_(prior_log_odds(train_targets))
+
+
 @dataclass(eq=False, repr=False)
-class LinearHead(Head):
+class LinearHead(_DenseHead):
     """One linear layer.
 
     Args:
@@ -25,25 +38,18 @@ class LinearHead(Head):
             learning that most labels are rare. A task moves it to where its loss has zero gradient.
     """
 
-    label_axes: ClassVar[dict[str, int]] = {"output.weight": 0, "output.bias": 0}
-
     dropout: float = bounded(0.0, at_least=0, below=1)
     prior_bias: bool = False
 
     def build(self, in_features: int, num_labels: int) -> None:
         self.output = nn.Linear(in_features, num_labels)
 
-    @torch.no_grad()
-    def setup(self, train_targets: sparse.csr_array) -> None:
-        if self.prior_bias:
-            self.output.bias.copy_(prior_log_odds(train_targets))
-
     def forward(self, features: Tensor) -> Tensor:
         return self.output(F.dropout(features, self.dropout, self.training))
 
 
 @dataclass(eq=False, repr=False)
-class MLPHead(Head):
+class MLPHead(_DenseHead):
     """A multilayer perceptron, with ReLU and dropout after each hidden layer.
 
     Args:
@@ -51,8 +57,6 @@ class MLPHead(Head):
         dropout: The share of each hidden layer to drop in training.
         prior_bias: Start each output bias at its label's log-odds in the training rows.
     """
-
-    label_axes: ClassVar[dict[str, int]] = {"output.weight": 0, "output.bias": 0}
 
     hidden: Sequence[int] = (256, 512)
     dropout: float = bounded(0.1, at_least=0, below=1)
@@ -67,25 +71,18 @@ class MLPHead(Head):
         self.layers = relu_stack(widths, self.dropout, nn.Linear)
         self.output = nn.Linear(widths[-1], num_labels)
 
-    @torch.no_grad()
-    def setup(self, train_targets: sparse.csr_array) -> None:
-        if self.prior_bias:
-            self.output.bias.copy_(prior_log_odds(train_targets))
-
     def forward(self, features: Tensor) -> Tensor:
         return self.output(self.layers(features))
 
 
 @dataclass(eq=False, repr=False)
-class NeckHead(Head):
+class NeckHead(_DenseHead):
     """The SLP paper's image head: a linear neck, batch norm and dropout, then a linear layer. No activation.
 
     Args:
         width: The width of the neck.
         dropout: The share of the neck to drop in training.
     """
-
-    label_axes: ClassVar[dict[str, int]] = {"output.weight": 0, "output.bias": 0}
 
     width: int = bounded(256, at_least=1)
     dropout: float = bounded(0.5, at_least=0, below=1)
@@ -173,7 +170,7 @@ class _SparseGradient(torch.autograd.Function):
 
 
 @dataclass(eq=False, repr=False)
-class AttentionHead(Head):
+class AttentionHead(_DenseHead):
     """One attention query for each label, as in CAML (Mullenbach et al., NAACL 2018).
 
     A label's logit is the mean of its linear score over the tokens, weighted by softmax(query . token).
@@ -185,6 +182,7 @@ class AttentionHead(Head):
     """
 
     takes_tokens = True
+    prior_bias = True
     label_axes: ClassVar[dict[str, int]] = {"queries": 0, "output.weight": 0, "output.bias": 0}
 
     dropout: float = bounded(0.0, at_least=0, below=1)
@@ -193,10 +191,6 @@ class AttentionHead(Head):
         self.queries = nn.Parameter(torch.zeros(num_labels, in_features))
         self.output = nn.Linear(in_features, num_labels)
         nn.init.zeros_(self.output.weight)
-
-    @torch.no_grad()
-    def setup(self, train_targets: sparse.csr_array) -> None:
-        self.output.bias.copy_(prior_log_odds(train_targets))
 
     def forward(self, features: Tensor) -> Tensor:
         features = features if features.ndim == 3 else features[:, None]

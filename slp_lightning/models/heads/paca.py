@@ -127,10 +127,8 @@ class PACA(Head):
 
     def build(self, in_features: int, num_labels: int) -> None:
         size = self.latent_size
-        self.feature_encoder = GaussianEncoder(
-            relu_stack([in_features, 256, 512, 256], self.dropout), 256, size
-        )
-        self.label_encoder = GaussianEncoder(relu_stack([num_labels, 512, 256], self.dropout), 256, size)
+        self.feature_encoder = GaussianEncoder(relu_stack([in_features, 256, 512, 256], self.dropout), size)
+        self.label_encoder = GaussianEncoder(relu_stack([num_labels, 512, 256], self.dropout), size)
         self.mixer = relu_stack([in_features + size, 256, 256]).append(nn.Linear(256, size))
         self.feature_decoder = relu_stack([size, 256, 512, 256]).append(nn.Linear(256, in_features))
         self.label_decoder = relu_stack([size, 256, 512]).append(nn.Linear(512, num_labels))
