@@ -38,16 +38,10 @@ class SmallCNN(PixelEncoder):
             nn.MaxPool2d(2),
             nn.Conv2d(2 * self.width, 4 * self.width, 3, padding=1),
             nn.ReLU(),
-            _GlobalMaximum(),
+            nn.MaxPool2d(self.size // 2),
+            nn.Flatten(),
         )
         self.assemble(backbone, Preprocessing(self.size, mean=[0.0] * 3, std=[0.25] * 3))
-
-
-class _GlobalMaximum(nn.Module):
-    """Each channel's maximum over the image, in a form that exports to ONNX."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps.flatten(2).max(2).values
 
 
 @dataclass(eq=False, repr=False)

@@ -3,12 +3,13 @@
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any, Literal, get_args
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from scipy import sparse
-from torch import Tensor
+from torch import Tensor, nn
 
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.models.encoders.base import InputStore, SparseStore, TableEncoder, TensorStore
@@ -27,6 +28,7 @@ _REACH, _TAIL = 3, 20
 _SAMPLED_CELLS = 5_000_000
 
 
+@dataclass(eq=False, repr=False)
 class FeatureEncoder(TableEncoder):
     """Preprocesses a feature table, with statistics of the training rows. It has nothing to train.
 
@@ -42,20 +44,8 @@ class FeatureEncoder(TableEncoder):
             (x - min) / (max - min + 1e-5), and `none` leaves the numbers alone.
     """
 
-    numeric: Tensor
-    fill: Tensor
-    limits: Tensor
-    offset: Tensor
-    scale: Tensor
-    indicator_columns: Tensor
-    indicator_codes: Tensor
-
-    def __init__(self, scaling: Scaling = "standard") -> None:
-        super().__init__()
-        if scaling not in get_args(Scaling):
-            raise InputError(f"Unknown scaling {scaling!r}: choose from {some_of(get_args(Scaling))}.")
-        self.scaling = scaling
-        self._file_categories: Any = None
+    scaling: Scaling = "standard"
+    _file_categories: Any = field(default=None, init=False)
 
     def setup(self, train_inputs: Inputs) -> None:
         if not isinstance(train_inputs, FeatureTable):
@@ -105,20 +95,13 @@ class FeatureEncoder(TableEncoder):
             for column, name in enumerate(names)
             for code in range(len(categories.get(name, ())))
         ]
-        positions = {
-            "numeric": [column for column, name in enumerate(names) if name not in categories],
-            "indicator_columns": [column for column, _ in indicators],
-            "indicator_codes": [code for _, code in indicators],
-        }
-        # Not in the state dict: the assets are the one record.
-        for name, values in positions.items():
-            self.register_buffer(name, torch.tensor(values, dtype=torch.long), persistent=False)
-        for name in ("fill", "offset", "scale"):
-            self.register_buffer(name, torch.tensor(assets[name], dtype=torch.float32), persistent=False)
-        limits = [
-            assets.get("limits", {}).get(names[column], [-np.inf, np.inf]) for column in positions["numeric"]
-        ]
-        self.register_buffer("limits", torch.tensor(limits, dtype=torch.float32), persistent=False)
+        numeric = [column for column, name in enumerate(names) if name not in categories]
+        limits = assets.get("limits", {})
+        self.numeric = _constant(numeric, torch.long)
+        self.limits = _constant([limits.get(names[column], [-np.inf, np.inf]) for column in numeric])
+        self.fill, self.offset, self.scale = (_constant(assets[key]) for key in ("fill", "offset", "scale"))
+        self.indicator_columns = _constant([column for column, _ in indicators], torch.long)
+        self.indicator_codes = _constant([code for _, code in indicators], torch.long)
         self.out_features = len(self.numeric) + len(indicators)
 
     def prepare(self, inputs: Inputs) -> InputStore:
@@ -139,6 +122,11 @@ class FeatureEncoder(TableEncoder):
             return numbers
         indicators = batch[:, self.indicator_columns] == self.indicator_codes
         return torch.cat([numbers, indicators.to(numbers.dtype)], dim=1)
+
+
+def _constant(values: list[Any], dtype: torch.dtype = torch.float32) -> Tensor:
+    """A buffer that is not in the state dict: the assets are the one record."""
+    return nn.Buffer(torch.tensor(values, dtype=dtype), persistent=False)
 
 
 def _outlier_limits(values: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from slp_lightning.errors import InputError
 from slp_lightning.models.encoders.base import ImageEncoder, Interface
+from slp_lightning.models.encoders.hub import loading
 from slp_lightning.preprocessing.images import load_for_size, load_squares
 from slp_lightning.preprocessing.inputs import Inputs
 
@@ -31,8 +32,12 @@ class Preprocessing:
             )
 
     @classmethod
-    def published(cls, size: int, settings: dict[str, Any]) -> Self:
+    def published(cls, name: str, size: int) -> Self:
         """From a hub model's preprocessor_config.json."""
+        from transformers import ImageProcessingMixin
+
+        with loading("preprocessing of", name):
+            settings = ImageProcessingMixin.get_image_processor_dict(name)[0]
         mean, std = (settings.get(key, [0.5] * 3) for key in ("image_mean", "image_std"))
         return cls(size, mean, std, Image.Resampling(settings.get("resample", 2)).name.lower())
 
@@ -86,18 +91,16 @@ class ImageStore:
     def take(self, indices: np.ndarray, seeds: np.ndarray | None = None) -> Tensor:
         images = [self.images[index] for index in indices]
         if self.augment and seeds is not None:
-            pixels = np.empty((len(indices), self.size, self.size, 3), dtype=np.uint8)
-            for position, (image, seed) in enumerate(zip(images, seeds, strict=True)):
-                changed = self._augmented(load_for_size(image, self.size), np.random.default_rng(seed))
-                pixels[position] = np.asarray(changed)
+            pixels = np.stack([self._augmented(*pair) for pair in zip(images, seeds, strict=True)])
         else:
             pixels = load_squares(images, self.size, self.resample)
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
 
-    def _augmented(self, image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    def _augmented(self, source: Any, seed: int) -> np.ndarray:
         """The SLP paper's augmentation: a mild crop, a flip and colour jitter."""
         from torchvision.transforms.v2 import functional
 
+        image, rng = load_for_size(source, self.size), np.random.default_rng(seed)
         full = np.array(image.size)
         kept = full * rng.uniform(0.8, 1.0, size=2)
         corner = (full - kept) * rng.random(2)
@@ -108,4 +111,4 @@ class ImageStore:
         image = functional.adjust_brightness(image, 1 + rng.uniform(-32, 32) / 255)
         image = functional.adjust_contrast(image, rng.uniform(0.5, 1.5))
         image = functional.adjust_saturation(image, rng.uniform(0.5, 1.5))
-        return functional.adjust_hue(image, rng.uniform(-18, 18) / 360)
+        return np.asarray(functional.adjust_hue(image, rng.uniform(-18, 18) / 360))

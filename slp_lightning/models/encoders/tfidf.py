@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +19,7 @@ from slp_lightning.preprocessing.inputs import Inputs
 from slp_lightning.preprocessing.privacy import distinct_rows, storable_terms
 from slp_lightning.preprocessing.tfidf import TermBlocks
 from slp_lightning.preprocessing.words import WORD_PATTERN, Corpus, as_texts
+from slp_lightning.utils.settings import bounded, number
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 _ROWS_TO_DROP_SINGLES = 1000
 
 
+@dataclass(eq=False, repr=False)
 class TfidfEncoder(TextEncoder):
     """Four blocks of TF-IDF features, each of unit length before its weight. It has nothing to train.
 
@@ -48,46 +51,33 @@ class TfidfEncoder(TextEncoder):
         truncate: The sentence encoder reads only the first window.
     """
 
-    def __init__(
-        self,
-        words: float = 1.0,
-        pairs: float = 0.5,
-        characters: float = 0.7,
-        opening: float = 0.7,
-        ngram_sizes: Sequence[int] = (4,),
-        opening_length: int = 40,
-        max_features: int = 80_000,
-        sentence_encoder: str | None = None,
-        sentence: float = 1.0,
-        max_length: int = 128,
-        pooling: Literal["mean", "auto"] = "mean",
-        columns: float = 1.0,
-        truncate: bool = False,
-    ) -> None:
-        super().__init__()
-        weights = (words, pairs, characters, opening)
-        if min(*weights, sentence, columns) < 0 or not any(weights):
-            raise InputError(
-                f"TfidfEncoder's words, pairs, characters and opening are {weights}, sentence is {sentence} "
-                f"and columns is {columns}. None may be negative, and one of the four must be above 0."
-            )
-        if min(*ngram_sizes, opening_length, max_features) < 1:
-            raise InputError(
-                "TfidfEncoder's ngram_sizes, opening_length and max_features must be at least 1."
-            )
-        self.words, self.pairs, self.characters, self.opening = weights
-        self.ngram_sizes, self.opening_length = list(ngram_sizes), opening_length
-        self.max_features, self.pooling, self.columns = max_features, pooling, columns
-        self._wanted_features = max_features
+    words: float = bounded(1.0, at_least=0)
+    pairs: float = bounded(0.5, at_least=0)
+    characters: float = bounded(0.7, at_least=0)
+    opening: float = bounded(0.7, at_least=0)
+    ngram_sizes: Sequence[int] = (4,)
+    opening_length: int = bounded(40, at_least=1)
+    max_features: int = bounded(80_000, at_least=1)
+    sentence_encoder: str | None = None
+    sentence: float = bounded(1.0, at_least=0)
+    max_length: int = 128
+    pooling: Literal["mean", "auto"] = "mean"
+    columns: float = bounded(1.0, at_least=0)
+    truncate: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self._term_weights():
+            raise InputError("One of TfidfEncoder's words, pairs, characters and opening must be above 0.")
+        self.ngram_sizes = [int(number(self, "ngram_sizes", size, at_least=1)) for size in self.ngram_sizes]
+        self._wanted_features = self.max_features
         # What a run's report should say of a vocabulary that had to be cut.
         self.caveat = ""
-        self.sentence_encoder, self.sentence, self.max_length = sentence_encoder, sentence, max_length
-        self.truncate = truncate
-        self.embedder = (
-            TransformerEncoder(sentence_encoder, max_length, pooling, frozen=True, truncate=truncate)
-            if sentence_encoder and sentence
-            else None
-        )
+        self.embedder = None
+        if self.sentence_encoder and self.sentence:
+            self.embedder = TransformerEncoder(
+                self.sentence_encoder, self.max_length, self.pooling, frozen=True, truncate=self.truncate
+            )
 
     def limit_features(self, limit: int) -> None:
         self.max_features = min(self.max_features, limit)
@@ -176,7 +166,7 @@ class TfidfEncoder(TextEncoder):
             idf=np.concatenate([blocks[name]["idf"] for name in weights], dtype=np.float32),
             lengths=[weight / self._length() for weight in weights.values()],
             embedding_length=self.sentence / self._length(),
-            ngram_sizes=self.ngram_sizes,
+            ngram_sizes=list(self.ngram_sizes),
             opening_length=self.opening_length,
         )
         self.out_features, self.column_terms = len(self.terms.idf), self.terms.column_terms

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
+from tokenizers import Tokenizer
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from slp_lightning.errors import InputError
 from slp_lightning.models.encoders.base import TensorStore, TextEncoder
@@ -53,15 +53,12 @@ class VisionTransformerEncoder(Adaptable, PixelEncoder):
         self.gives_tokens = self.pooling == "none"
 
     def setup(self, train_inputs: Inputs) -> None:
-        from transformers import ImageProcessingMixin
-
         with loading("image encoder", self.name):
             model = load_model(self.name)
-            published = ImageProcessingMixin.get_image_processor_dict(self.name)[0]
         if not hasattr(getattr(model, "embeddings", None), "cls_token"):
             raise InputError(f"{self.name} is not a vision transformer with a class token. Try TimmEncoder.")
         registers = getattr(model.config, "num_register_tokens", 0)
-        self._adopt(model, Preprocessing.published(self.size, published), registers)
+        self._adopt(model, Preprocessing.published(self.name, self.size), registers)
         self.restore_adapters({})
 
     def assets(self) -> dict[str, Any]:
@@ -140,12 +137,9 @@ class ImageTextEncoder(PixelEncoder):
     grid: int = bounded(7, at_least=1)
 
     def setup(self, train_inputs: Inputs) -> None:
-        from transformers import ImageProcessingMixin
-
         with loading("image-text model", self.name):
             model = _both_towers(self.name)
-            published = ImageProcessingMixin.get_image_processor_dict(self.name)[0]
-        preprocessing = Preprocessing.published(model.config.vision_config.image_size, published)
+        preprocessing = Preprocessing.published(self.name, model.config.vision_config.image_size)
         self._adopt(model.vision_model, getattr(model, "visual_projection", None), preprocessing)
 
     def assets(self) -> dict[str, Any]:
@@ -195,26 +189,19 @@ class _Cells(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         output, head = self.model(pixel_values=pixels), self.model.head
-        patches, attention = output.last_hidden_state, head.attention
-        weights, biases = attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3)
-        query, keys, values = (
-            linear(tokens, weight, bias).unflatten(2, (attention.num_heads, -1)).transpose(1, 2)
-            for tokens, weight, bias in zip((head.probe, patches, patches), weights, biases, strict=True)
-        )
-        scores = query @ keys.transpose(2, 3) / attention.head_dim**0.5
-        shares = torch.where(self.outside, -torch.inf, scores).softmax(3)
-        cells = attention.out_proj((shares @ values).transpose(1, 2).flatten(2))
+        patches = output.last_hidden_state
+        probes = head.probe.expand(patches.shape[0], len(self.outside), -1)
+        cells, _ = head.attention(probes, patches, patches, attn_mask=self.outside)
         return torch.cat([output.pooler_output[:, None], cells + head.mlp(head.layernorm(cells))], dim=1)
 
 
+@dataclass(eq=False, repr=False)
 class _TextTower(TextEncoder):
     """An encoder, so that the feature cache keeps its embeddings. It is never stored in a model."""
 
     frozen = True
 
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.name = name
+    name: str
 
     def setup(self, train_inputs: Inputs) -> None:
         with loading("image-text model", self.name):
@@ -254,10 +241,8 @@ def _both_towers(name: str) -> Any:
     return model
 
 
-def _tokenizer(name: str) -> Any:
+def _tokenizer(name: str) -> Tokenizer:
     """From tokenizer.json, since transformers' class for SigLIP would need sentencepiece."""
-    from tokenizers import Tokenizer
-
     if (definition := read_settings(name, "tokenizer.json")) is None:
         raise InputError(
             f"{name} has no tokenizer.json, so the labels' names cannot be read. Add the one from its "
