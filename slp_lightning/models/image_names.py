@@ -1,8 +1,7 @@
 """Label names as evidence on images, through the text tower of an image-text model."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy
@@ -16,7 +15,7 @@ from slp_lightning.errors import InputError
 from slp_lightning.models.encoders.base import Encoder
 from slp_lightning.models.encoders.cache import FeatureCache
 from slp_lightning.models.encoders.vision_transformer import ImageTextEncoder
-from slp_lightning.models.name_evidence import NameEvidence, read_meanings
+from slp_lightning.models.name_evidence import Meanings, NameEvidence
 from slp_lightning.preprocessing.inputs import Inputs, Meaning
 from slp_lightning.preprocessing.label_names import name_words
 from slp_lightning.utils.class_paths import describe
@@ -51,20 +50,12 @@ class ImageNameEvidence(NameEvidence):
     offsets: Tensor
 
     @torch.no_grad()
-    def setup(
-        self,
-        encoder: Any,
-        texts: Inputs,
-        label_names: list[str],
-        counts: np.ndarray,
-        meanings: Mapping[str, Meaning] | None = None,
-    ) -> None:
+    def setup(self, encoder: Any, texts: Inputs, labels: Meanings, counts: np.ndarray) -> None:
         """A label's vector is the mean of those of its name, its synonyms and its description."""
-        labels = read_meanings(self.descriptions, label_names, meanings)
         phrases = [*map(_prompts, labels, labels.values()), [_NO_LABEL]]
         embedded = FeatureCache(encoder.text_tower()).features([one for own in phrases for one in own])
         by_label = normalize(embedded).split([len(own) for own in phrases])
-        self.restore({"num_labels": len(label_names), "embedding_width": embedded.shape[1]})
+        self.restore({"num_labels": len(labels), "embedding_width": embedded.shape[1]})
         self.label_vectors.copy_(normalize(torch.stack([vectors.mean(0) for vectors in by_label])))
 
     def assets(self) -> dict[str, Any]:
@@ -87,11 +78,9 @@ class ImageNameEvidence(NameEvidence):
         known = np.ones(targets.shape, dtype=bool) if unknown is None else ~unknown.toarray()
         device = self.offsets.device
         matches = torch.cat([self.matches(batch.to(device)).cpu() for batch in tokens.split(_BATCH_ROWS)])
-        fitted = fit_match_weights(matches.double().numpy(), targets.toarray(), known)
-        self.weights.copy_(torch.from_numpy(fitted.weights).float())
-        self.offsets.copy_(torch.from_numpy(fitted.offsets).float())
-        if not fitted.is_significant:
-            log.info("The labels' names match these images no better than chance, so the head learns alone.")
+        weights, offsets = fit_match_weights(matches.double().numpy(), targets.toarray(), known)
+        self.weights.copy_(torch.from_numpy(weights).float())
+        self.offsets.copy_(torch.from_numpy(offsets).float())
 
     def matches(self, tokens: Tensor) -> Tensor:
         """Rows x `IMAGE_MATCHES` x labels, from rows x tokens x features with the whole image first."""
@@ -136,23 +125,12 @@ def evidence_for(encoder: Encoder, given: NameEvidence) -> NameEvidence:
     return ImageNameEvidence(**describe(given)["init_args"])
 
 
-class MatchWeights(NamedTuple):
-    """`(matches * weights).sum(1) + offsets` is what the names add to the log-odds of the labels' frequency.
+def fit_match_weights(
+    matches: np.ndarray, targets: np.ndarray, known: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Kinds x labels weights and the labels' offsets, from rows x kinds x labels matches and boolean targets.
 
-    Attributes:
-        weights: Kinds of match x labels.
-        is_significant: Whether the names match their rows better than chance. If not, only the labels that
-            are unknown on every row get any weight, since they have nothing else.
-    """
-
-    weights: np.ndarray
-    offsets: np.ndarray
-    is_significant: bool
-
-
-def fit_match_weights(matches: np.ndarray, targets: np.ndarray, known: np.ndarray) -> MatchWeights:
-    """From rows x kinds x labels matches, and rows x labels booleans.
-
+    `(matches * weights).sum(1) + offsets` is what the names add to the log-odds of the labels' frequency.
     Each kind has one weight for all labels. A label scales those by a factor of its own, which stays near 1
     until its rows speak against it.
     """
@@ -162,13 +140,14 @@ def fit_match_weights(matches: np.ndarray, targets: np.ndarray, known: np.ndarra
     counts = (targets & known).sum(0)
     # A label with no positive row would only teach that its best matches are wrong.
     known = known & (counts > 0)
-    is_significant = _significance(standard, targets, known) > _LEAST_SIGNIFICANCE
-    if is_significant:
+    if _significance(standard, targets, known) > _LEAST_SIGNIFICANCE:
         weights, offsets = _regress(standard, targets, known, logit((counts + 0.5) / (known_rows + 1)))
     else:
+        log.info("The labels' names match these images no better than chance, so the head learns alone.")
+        # The labels that are unknown on every row still get a weight, since they have nothing else.
         weights, offsets = np.full(spreads.shape, _UNTESTED_WEIGHT) * (known_rows == 0), np.zeros(len(counts))
     weights = weights / spreads
-    return MatchWeights(weights, offsets - (weights * centres).sum(0), is_significant)
+    return weights, offsets - (weights * centres).sum(0)
 
 
 def _significance(matches: np.ndarray, targets: np.ndarray, known: np.ndarray) -> float:

@@ -1,7 +1,6 @@
 """Label names as evidence: a label with two training rows still has a name."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,8 @@ log = logging.getLogger(__name__)
 
 _SAMPLE_ROWS = 64
 _INITIAL_WEIGHT = 0.25
+
+Meanings = dict[str, Meaning]
 
 
 class NameEvidence(nn.Module):
@@ -47,16 +48,8 @@ class NameEvidence(nn.Module):
         self.descriptions, self.similarity, self.lr = descriptions, similarity, lr
 
     @torch.no_grad()
-    def setup(
-        self,
-        encoder: TextEncoder,
-        texts: Inputs,
-        label_names: list[str],
-        counts: np.ndarray,
-        meanings: Mapping[str, Meaning] | None = None,
-    ) -> None:
+    def setup(self, encoder: TextEncoder, texts: Inputs, labels: Meanings, counts: np.ndarray) -> None:
         """Take the labels' words and embeddings, once the encoder is set up."""
-        labels = read_meanings(self.descriptions, label_names, meanings)
         phrases = [
             f"{', '.join([' '.join(name_words(name)), *one.synonyms])}: {one.description}".removesuffix(": ")
             for name, one in labels.items()
@@ -105,9 +98,7 @@ class NameEvidence(nn.Module):
         return evidence + weights[-1] * ((normalize(embeddings) - self.centre) @ self.label_vectors.T)
 
 
-def read_meanings(
-    path: str | None, label_names: list[str], meanings: Mapping[str, Meaning] | None = None
-) -> dict[str, Meaning]:
+def read_meanings(path: str | None, label_names: list[str], meanings: Meanings | None = None) -> Meanings:
     """Every label's meaning, in order, with the descriptions in this file added."""
     known = {name: (meanings or {}).get(name, Meaning()) for name in label_names}
     if path is None:

@@ -107,6 +107,17 @@ class Network(Scorer):
             description["name_evidence"] = self.name_evidence.assets()
         return description
 
+    def restored(self, description: dict[str, Any], num_labels: int) -> "Network":
+        """These parts with the described preprocessing and sizes, ready for their state dict."""
+        self.encoder.restore(description["assets"])
+        self.head.build(self.encoder.out_features, num_labels)
+        evidence = None
+        if "name_evidence" in description:
+            evidence = self.name_evidence or evidence_for(self.encoder, NameEvidence())
+            evidence.restore(description["name_evidence"])
+        # A new network, so that nothing which was prepared for this one is taken for it.
+        return Network(self.encoder, self.head, evidence)
+
 
 class Ensemble(Scorer):
     """The mean probability of several scorers, as a logit."""
@@ -138,13 +149,7 @@ def rebuild(description: dict[str, Any], num_labels: int) -> Scorer:
         return Ensemble([rebuild(member, num_labels) for member in description["members"]])
     encoder = recreate(description["encoder"], Encoder)  # type: ignore[type-abstract]
     head = recreate(description["head"], Head)  # type: ignore[type-abstract]
-    encoder.restore(description["assets"])
-    head.build(encoder.out_features, num_labels)
-    if "name_evidence" not in description:
-        return Network(encoder, head)
-    name_evidence = evidence_for(encoder, NameEvidence())
-    name_evidence.restore(description["name_evidence"])
-    return Network(encoder, head, name_evidence)
+    return Network(encoder, head).restored(description, num_labels)
 
 
 @torch.no_grad()

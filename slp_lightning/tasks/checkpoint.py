@@ -30,7 +30,6 @@ from slp_lightning.inference.model import FinishedModel, scorer_weights
 from slp_lightning.losses import LossPart, MultiLabelLoss
 from slp_lightning.models.encoders import Encoder
 from slp_lightning.models.heads import Head
-from slp_lightning.models.image_names import evidence_for
 from slp_lightning.models.name_evidence import NameEvidence
 from slp_lightning.models.network import Network, Scorer
 from slp_lightning.preprocessing.inputs import FeatureTable, short_digests
@@ -107,7 +106,10 @@ def restore_task(task: Any, checkpoint: dict[str, Any]) -> None:
     weights = {f"scorer.{key}": value for key, value in scorer_weights(checkpoint).items()}
     is_built_alike = names == task.label_names and task.scorer.describe() == checkpoint["scorer"]
     if not is_built_alike:
-        task.scorer = _restored_network(task.scorer, checkpoint["scorer"], len(names))
+        _require_same_parts(task.scorer, checkpoint["scorer"])
+        task.scorer = task.scorer.restored(checkpoint["scorer"], len(names))
+        if task.scorer.encoder.frozen:
+            task.scorer.encoder.requires_grad_(False).eval()
         _restore_loss(task.loss, checkpoint)
         if frozen_state(task).keys() - weights.keys():
             weights |= _pretrained_state(task, checkpoint["frozen_sum"])
@@ -205,8 +207,8 @@ def _described(value: Any) -> Any:
     return {"class_path": class_path, **{name: _described(item) for name, item in arguments.items()}}
 
 
-def _restored_network(own: Network, description: dict[str, Any], num_labels: int) -> Network:
-    """The network's own parts, with the described preprocessing and sizes, ready for the weights."""
+def _require_same_parts(own: Network, description: dict[str, Any]) -> None:
+    """Refuse a checkpoint of another encoder or head than the task's."""
     if "head" not in description:
         raise InputError("The checkpoint is not of one plain network. Open it with load_from_checkpoint.")
     for name in ("encoder", "head"):
@@ -216,16 +218,6 @@ def _restored_network(own: Network, description: dict[str, Any], num_labels: int
                 f"The checkpoint's {name} is a {stored}, but the task's is a {given}. load_from_checkpoint "
                 "makes the task that fits."
             )
-    own.encoder.restore(description["assets"])
-    own.head.build(own.encoder.out_features, num_labels)
-    if own.encoder.frozen:
-        own.encoder.requires_grad_(False).eval()
-    evidence = None
-    if "name_evidence" in description:
-        evidence = own.name_evidence or evidence_for(own.encoder, NameEvidence())
-        evidence.restore(description["name_evidence"])
-    # A new one, so that nothing which was prepared for the old is taken for it.
-    return Network(own.encoder, own.head, evidence)
 
 
 def _restore_loss(loss: MultiLabelLoss, checkpoint: dict[str, Any]) -> None:

@@ -14,7 +14,7 @@ from slp_lightning.models.encoders import Encoder, FeatureEncoder, TfidfEncoder
 from slp_lightning.models.heads import DirectHead, Head, SparseLinearHead
 from slp_lightning.models.heads.layers import prior_log_odds
 from slp_lightning.models.image_names import evidence_for
-from slp_lightning.models.name_evidence import NameEvidence
+from slp_lightning.models.name_evidence import NameEvidence, read_meanings
 from slp_lightning.models.network import Network
 from slp_lightning.models.reranked import Reranked
 from slp_lightning.preprocessing.inputs import cells_of
@@ -65,7 +65,8 @@ def build_network(network: Network, train: Rows, init_from: str | None) -> None:
         head.silence(torch.from_numpy(named), -math.log(2 * len(train)))
     encoder.begin_training()
     if evidence := network.name_evidence:
-        evidence.setup(encoder, train.inputs, label_names, train.label_counts, train.meanings)  # type: ignore[arg-type]
+        labels = read_meanings(evidence.descriptions, label_names, train.meanings)
+        evidence.setup(encoder, train.inputs, labels, train.label_counts)  # type: ignore[arg-type]
 
 
 @torch.no_grad()

@@ -61,7 +61,7 @@ def test_the_embeddings_are_the_models_own(kind):
         ImageNameEvidence(),
     )
     encoder.setup([])
-    evidence.setup(encoder, [], ["Login", "zebra"], np.ones(2), {"zebra": Meaning("Billing", ("refund",))})
+    evidence.setup(encoder, [], {"Login": Meaning(), "zebra": Meaning("Billing", ("refund",))}, np.ones(2))
     rebuilt.restore(encoder.assets())
     rebuilt.load_state_dict(encoder.state_dict())
 
@@ -75,20 +75,20 @@ def test_the_embeddings_are_the_models_own(kind):
         torch.testing.assert_close(tokens[:, 2], model.vision_model.head(top_right), atol=1e-4, rtol=0)
 
 
-def test_trust_finds_the_weights_and_the_name_that_says_nothing():
+def test_trust_finds_the_weights_and_the_name_that_says_nothing(caplog):
     rng = np.random.default_rng(0)
     matches = rng.normal(size=(2000, 2, 8))
     targets = rng.random((2000, 8)) < expit(2 * matches[:, 0] * (np.arange(8) != 0) - 3)
     known = np.ones_like(targets)
     known[:, 7] = False
-    weights = fit_match_weights(5 * matches + 1, targets, known).weights * 5
+    weights = fit_match_weights(5 * matches + 1, targets, known)[0] * 5
     np.testing.assert_allclose(weights[0, 1:], 2, atol=0.45)
     assert weights[0, 0] < 0.3 and weights[1].max() < 0.15
 
-    by_chance = fit_match_weights(matches, rng.permutation(targets), known)
-    assert (
-        not by_chance.is_significant and not by_chance.weights[:, :7].any() and by_chance.weights[:, 7].all()
-    )
+    with caplog.at_level("INFO", "slp_lightning"):
+        by_chance, _ = fit_match_weights(matches, rng.permutation(targets), known)
+    assert not by_chance[:, :7].any() and by_chance[:, 7].all()
+    assert "no better than chance" in caplog.text
 
 
 @pytest.fixture(scope="module")

@@ -118,7 +118,7 @@ def test_a_text_is_most_similar_to_the_label_that_it_names(tmp_path):
     encoder = TfidfEncoder(sentence_encoder=str(write_transformer(tmp_path)))
     encoder.setup(names)
     evidence = NameEvidence()
-    evidence.setup(encoder, names, names, np.ones(3))
+    evidence.setup(encoder, names, dict.fromkeys(names, Meaning()), np.ones(3))
     embeddings = encoder.embedding_in(encoder.prepare(names).take(np.arange(3)))
     assert evidence(torch.zeros(3, 6, 3), embeddings).argmax(0).tolist() == [0, 1, 2]
 
