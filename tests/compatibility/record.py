@@ -33,6 +33,7 @@ KINDS = (
     "reranked_text",
     "reranked_table",
     "reranker_alone",
+    "reranker_cues",
     "lora",
     "new_labels",
     "reranked_new_labels",

@@ -1,5 +1,7 @@
 """Training and finishing with no folder, and what a run lets a Lightning user bring."""
 
+import json
+import shutil
 import sys
 from typing import ClassVar
 
@@ -79,6 +81,39 @@ def test_without_checkpointing_the_best_epoch_is_still_kept(worsening, tmp_path)
     run("fit", "-c", recipe, "--run_dir", "without", "--trainer.enable_checkpointing", "false")
     assert [path.name for path in tmp_path.glob("without/**/*.ckpt")] == ["best.ckpt"]
     assert_same_state(folder / "best.ckpt", "without/best.ckpt")
+
+
+class Scripted(Callback):
+    """Gives the epochs chosen metrics. The second and third fall short of the first by less than a tie."""
+
+    def on_validation_end(self, trainer, task):
+        if trainer.state.fn == "fit":
+            mean_ap, loss = [(0.5, 0.3), (0.499999, 0.1), (0.499998, 0.2), (0.4, 0.0)][trainer.current_epoch]
+            task.val_metrics |= {"val/map": mean_ap, "val/loss": loss, "val/jaccard": None}
+
+
+@pytest.mark.parametrize(
+    ("selection", "kept"),
+    [
+        ({}, 1),
+        ({"tie_breakers": ["val/loss"]}, 2),
+        ({"monitor": "val/loss"}, 4),
+        ({"monitor": "val/jaccard"}, 4),
+    ],
+)
+def test_the_monitor_and_then_the_tie_breakers_choose_the_epoch(selection, kept, tmp_path):
+    settings = {"trainer__max_epochs": 4, "trainer__callbacks": [f"{__name__}.Scripted"]}
+    run("fit", "-c", write_recipe(tmp_path, "table", selection=selection, **settings), "--run_dir", "run")
+    assert json.loads((tmp_path / "run/run.json").read_text())["best_epoch"] == kept
+
+
+def test_a_resumed_run_that_has_lost_its_best_epoch_chooses_among_the_rest(worsening, tmp_path, caplog):
+    folder = shutil.copytree(worsening[1], tmp_path / "run")
+    epochs = json.loads((folder / "run.json").read_text())["epochs"]
+    (folder / "best_epoch.ckpt").unlink()
+    run("fit", "--ckpt_path", folder / "last.ckpt", "--trainer.max_epochs", epochs + 2)
+    assert "best_epoch.ckpt is gone" in caplog.text
+    assert json.loads((folder / "run.json").read_text())["best_epoch"] == epochs + 1
 
 
 def test_options_for_several_devices_are_honoured_or_draw_a_warning(tmp_path, caplog):
