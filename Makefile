@@ -28,7 +28,7 @@ test-data: $(READY)
 test-oldest:
 	test -x $(OLDEST)/bin/uv || { $(PYTHON) -m venv $(OLDEST) && $(OLDEST)/bin/pip install uv; }
 	$(OLDEST)/bin/uv pip install --python $(OLDEST) --resolution lowest-direct --upgrade -r pyproject.toml --extra lora --extra onnx --extra serve
-	$(OLDEST)/bin/uv pip install --python $(OLDEST) httpx hypothesis "pandas<3" pytest pytest-xdist
+	$(OLDEST)/bin/uv pip install --python $(OLDEST) accelerate httpx hypothesis "pandas<3" pytest pytest-xdist
 	$(OLDEST)/bin/pytest -q $(or $(TESTS),-n 2)
 
 gpu-check: $(READY)

@@ -19,7 +19,8 @@ from slp_lightning.models.heads import LIFT
 from slp_lightning.preprocessing.inputs import FeatureTable, row_digests, short_digests
 from slp_lightning.runs.fit import fit
 from slp_lightning.runtime import Model
-from slp_lightning.runtime.server import Options, create_app
+from slp_lightning.runtime.options import ServeOptions
+from slp_lightning.runtime.server import create_app
 from slp_lightning.utils.matrices import dense, unit_rows
 from tests.reranking.topics import topic_rows
 from tests.runs.support import (
@@ -155,7 +156,7 @@ def test_with_keep_rows_the_secrets_are_found_and_export_and_the_server_know(cap
     assert leaks(result.files["model"]) >= {FOLDER, ID, "wojc", "jqxw", CARD, "digest"}
     assert "--keep_rows" in export(result.files["model"], "exported").notes[-1]
     for shows in (False, True):
-        client = TestClient(create_app(Model("exported"), Options(show_training_ids=shows)))
+        client = TestClient(create_app(Model("exported"), ServeOptions(show_training_ids=shows)))
         answer = client.post("/predict", json={"input": texts()[1][0][0], "explain": True})
         assert "explanations" in answer.text and (ID in answer.text) == shows
 

@@ -1,0 +1,1 @@
+"""Scripts that measure the figures in docs/. Run one as `python -m benchmarks.NAME`."""
