@@ -96,8 +96,9 @@ def trained(tmp_path_factory):
     """A run of `auto` on images that are labelled as the model sees them. No row has `zebra`."""
     folder = tmp_path_factory.mktemp("names")
     model = write_image_text_model(folder / "siglip")
-    similarities = reference(model, [f"a photo of a {name}." for name in NAMES])[1].logits_per_image.numpy()
-    leads = similarities - similarities.mean(1, keepdims=True)
+    phrases = [*(f"a photo of a {name}." for name in NAMES), "a photo."]
+    similarities = reference(model, phrases)[1].logits_per_image.numpy()
+    leads = (similarities - similarities.mean(1, keepdims=True))[:, :-1]
     truth = leads > np.quantile(leads, 0.75, axis=0)
     for row in range(60):
         Image.fromarray(PIXELS[row]).save(folder / f"{row}.png")

@@ -2,6 +2,7 @@
 
 import json
 import struct
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -43,11 +44,19 @@ class OfflineRun:
 
 def read_runs(run_dir):
     """The offline runs in one of our run folders, oldest first. A resumed run has one for each start."""
-    return [_read(path) for path in sorted(Path(run_dir).glob("wandb/offline-run-*/run-*.wandb"))]
+    return [_read_whole(path) for path in sorted(Path(run_dir).glob("wandb/offline-run-*/run-*.wandb"))]
 
 
 def read_run(run_dir):
     (run,) = read_runs(run_dir)
+    return run
+
+
+def _read_whole(path):
+    """Older versions of W&B are still writing the file when `finish` returns."""
+    deadline = time.monotonic() + 5
+    while (run := _read(path)).exit_code is None and time.monotonic() < deadline:
+        time.sleep(0.05)
     return run
 
 

@@ -217,7 +217,9 @@ def test_a_data_module_of_rows_in_memory():
     trainer.fit(task, InMemory(X, matrix_of(frame), label_names=sorted(LABELS), batch_size=16))
     (metrics,) = trainer.test(task, InMemory(test=(new_X, lists_of(new))))
     logits = torch.cat(trainer.predict(task, InMemory(predict=new_X)))
-    assert metrics["test/micro_f1"] == pytest.approx(f1_score(matrix_of(new), logits > 0, average="micro"))
+    assert metrics["test/micro_f1"] == pytest.approx(
+        f1_score(matrix_of(new), logits.numpy() > 0, average="micro")
+    )
     assert metrics["test/map"] > 0.9
 
 

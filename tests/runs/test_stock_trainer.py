@@ -189,7 +189,7 @@ def test_a_plain_loader_trains_and_is_scored_exactly_with_a_users_metrics(make_t
 
     logits = Predictor.load(trainer.checkpoint_callback.best_model_path).logits(new.numpy())
     np.testing.assert_allclose(task.scores.logits, logits, atol=1e-5)
-    expected = f1_score(truth[known], logits[known] > 0)
+    expected = f1_score(truth[known].numpy(), logits[known] > 0)
     assert trainer.callback_metrics["val/micro_f1"] == pytest.approx(expected) and expected > 0.7
     assert trainer.callback_metrics["val/own_f1"] == pytest.approx(expected)
     mine = torch.cat(trainer.predict(task, DataLoader(new, 6)))

@@ -95,8 +95,8 @@ def test_the_folder_alone_labels_files_as_its_checkpoint_does(shipped):
         r"^[\w-]+", Path("moved/slp_runtime/requirements-predict.txt").read_text(), re.MULTILINE
     )
     modules = [name.removeprefix("python-").replace("-", "_").replace("pyyaml", "yaml") for name in readers]
-    # The last three come with xopen.
-    code = code.replace("*allowed", f"*allowed, *{modules}, 'isal', 'zlib_ng', 'backports'")
+    # The last four come with xopen and dateutil.
+    code = code.replace("*allowed", f"*allowed, *{modules}, 'isal', 'zlib_ng', 'backports', 'six'")
     done = python("moved", "-c", code, *command)
     assert done.returncode == 0, done.stderr
     assert Path("moved/predictions.csv").read_bytes() == Path("predictions.csv").read_bytes()
