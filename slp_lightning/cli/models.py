@@ -53,7 +53,7 @@ def predict(
     ckpt_path = finished_model("predict", ckpt_path, config, options)
     # Only what was given, so that a config file can set the rest.
     given = {name: value for name, value in vars(columns).items() if value != getattr(PredictOptions, name)}
-    given |= {"output": output} if output else {}
+    given |= {} if output is None else {"output": output}
     if spark or is_export(ckpt_path):
         if config or options:
             raise InputError(

@@ -86,7 +86,8 @@ def _dotted(name: str) -> str:
 
 def _declared(function: Any) -> Iterator[tuple[inspect.Parameter, str | None]]:
     """The parameters that are options, each with its help."""
-    helps = {one.arg_name: one.description for one in docstring_parser.parse(function.__doc__).params}
+    described = docstring_parser.parse(inspect.getdoc(function) or "")
+    helps = {one.arg_name: one.description for one in described.params}
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
         if name != "data" and is_dataclass(parameter.annotation):
             yield from _declared(parameter.annotation)
@@ -100,7 +101,7 @@ def _parser_of(command: str, function: Any) -> ArgumentParser:
     parser = ArgumentParser(
         prog=f"slp-lightning {command}",
         usage=" ".join(["%(prog)s", *map(str.upper, positional), "[OPTIONS]"]),
-        description=inspect.cleandoc(function.__doc__).partition("\n\nArgs:")[0],
+        description=(inspect.getdoc(function) or "").partition("\n\nArgs:")[0],
         formatter_class=_Help,
         **PARSER_SETTINGS,
     )

@@ -69,27 +69,28 @@ def write_package(folder: Path) -> None:
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m slp_runtime", description="Check the model on its samples.")
     commands = parser.add_subparsers(dest="command")
-    add = _add_command(commands, "predict", "Label files instead.", PredictOptions).add_argument
+    predict = commands.add_parser("predict", help="Label files instead.", argument_default=SUPPRESS)
+    add = predict.add_argument
     add("--data.predict", dest="source", required=True, help="A file, a folder of files, or a glob.")
     add("--output", default="predictions.csv", help="A .csv, .tsv, .jsonl or .parquet file, or a folder/.")
     add("--overwrite", action="store_true", default=False, help="Replace an output, unless it is an input.")
+    _add_options(predict, PredictOptions)
     add("--data.batch_size", dest="batch_size", type=int, help="How many rows are scored at once.")
     add("--data.header", choices=("true", "false"), help="Whether the table has a row of column names.")
     for name in _READING:
         add(f"--data.{name}", metavar="TEXT", help="How to read the rows, where that differs from training.")
-    _add_command(commands, "serve", "Answer requests for labels over HTTP instead.", ServeOptions)
+    _add_options(commands.add_parser("serve", help="Answer requests over HTTP instead."), ServeOptions)
     return parser
 
 
-def _add_command(commands: Any, name: str, purpose: str, options: Any) -> ArgumentParser:
-    """A command with an option for each field of a dataclass, whose docstring describes them."""
-    parser = commands.add_parser(name, help=purpose, argument_default=SUPPRESS)
-    helps = dict(re.findall(r"(\w+): (.+)", options.__doc__))
+def _add_options(parser: ArgumentParser, options: Any) -> None:
+    """An option for each field of a dataclass, whose docstring describes each in a single line."""
+    helps = dict(re.findall(r"(\w+): (.+)", options.__doc__ or ""))
     for one in fields(options):
         kind = next((kind for kind in (int, float) if kind in (one.type, *get_args(one.type))), str)
-        how = {"action": "store_true"} if one.type is bool else {"type": kind}
-        parser.add_argument(f"--{one.name}", help=helps.get(one.name), **how)
-    return parser
+        how: Any = {"action": "store_true"} if one.type is bool else {"type": kind}
+        text = helps.get(one.name, "") + (f" Default: {one.default}." if one.default else "")
+        parser.add_argument(f"--{one.name}", default=one.default, help=text, **how)
 
 
 def _predict(folder: Path, source: str, output: str, overwrite: bool, **given: Any) -> None:

@@ -1,4 +1,7 @@
-"""The options of `predict` and `serve`. This package's command line and an export's are both made of them."""
+"""The options of `predict` and `serve`. This package's command line and an export's are both made of them.
+
+Each field is described in a single line, which is its help.
+"""
 
 import os
 from dataclasses import dataclass

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,18 @@ def test_the_help_of_fit_opens_with_examples_and_options_that_work(capsys):
 def test_a_mistake_is_named_in_one_line(capsys, command, expected):
     message = refusal(capsys, *command.split())
     assert expected in message and len(message.splitlines()) == 1
+
+
+def test_an_empty_output_is_not_taken_for_the_default(capsys, trained):
+    model, rows = trained("table") / "best.ckpt", write_table(Path("new.csv"))
+    refusal(capsys, "predict", "--ckpt_path", model, "--data.predict", rows, "--output", "")
+    assert not Path("predictions.csv").exists()
+
+
+def test_commands_work_where_python_strips_docstrings(capsys, monkeypatch):
+    monkeypatch.setattr("slp_lightning.cli.data.inspect.__doc__", None)
+    run("inspect", write_csv("a.csv", ["text", "tags"], [["a slow page", "bug"]] * 2), "--json")
+    assert json.loads(capsys.readouterr().out)["rows"] == 2
 
 
 @pytest.mark.parametrize("separator", ["|", ",", ";", " ", "#", ":", "-", "~", "*", " / ", ": "])

@@ -120,10 +120,10 @@ class InputFile:
     """A file, folder or DataFrame, with all that is known about how to read it.
 
     Attributes:
-        given: The options that are set, as `given_options` has them.
+        given: The options that are set, with those of training, which ARFF and .mat files need.
         kind: The kind of input that the model takes, if there is a model.
         before: The layout of the training file; an empty one if this is it.
-        need_labels: If false, the labels are skipped and may be absent, and a table's rows are not held.
+        need_labels: If false, the labels are skipped and may be absent, and a table may be streamed.
         document: The content, if it is a DataFrame, or JSON that had to be parsed to tell the format.
     """
 

@@ -115,13 +115,14 @@ class Gaussian(NamedTuple):
 
 
 class GaussianEncoder(nn.Module):
-    """A trunk that ends in 256 units, then a linear layer each for the mean and the log-variance."""
+    """A trunk, then a linear layer each for the mean and the log-variance."""
 
-    def __init__(self, trunk: nn.Module, latent_size: int, linear: MakeLinear = nn.Linear) -> None:
+    def __init__(self, trunk: nn.Sequential, latent_size: int, linear: MakeLinear = nn.Linear) -> None:
         super().__init__()
         self.trunk = trunk
-        self.mean = linear(256, latent_size)
-        self.log_variance = linear(256, latent_size)
+        width = [layer for layer in trunk if isinstance(layer, nn.Linear)][-1].out_features
+        self.mean = linear(width, latent_size)
+        self.log_variance = linear(width, latent_size)
 
     def forward(self, inputs: Tensor) -> Gaussian:
         hidden = self.trunk(inputs)
