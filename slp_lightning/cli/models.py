@@ -8,7 +8,7 @@ from pathlib import Path
 
 # A class can be given by its short name only once it has been imported.
 import slp_lightning.evaluation.balanced_f1  # noqa: F401
-from slp_lightning.cli.output import show_diff, show_result
+from slp_lightning.cli.output import show_diff, show_result, show_run
 from slp_lightning.cli.training import finished_model
 from slp_lightning.data.formats import ReadOptions
 from slp_lightning.errors import InputError
@@ -67,7 +67,7 @@ def predict(
 
         rows = vars(data) | {"predict": data_predict, "batch_size": data_batch_size}
         given["data"] = {name: value for name, value in rows.items() if value is not None}
-        show_result(predict_file(ckpt_path, [*config, given], options))
+        show_run(predict_file(ckpt_path, [*config, given], options))
         return
     if data_predict is None:
         raise InputError("Name the rows to label with --data.predict FILE.")

@@ -18,10 +18,10 @@ from rich.table import Table
 from rich.text import Text
 
 from slp_lightning.evaluation.titles import HEADLINE_KEYS, TITLES
-from slp_lightning.runs.folder import Detail, RunResult, command_line
 from slp_lightning.utils.logging import duration, launcher_rank, stages
 
 if TYPE_CHECKING:
+    from slp_lightning.runs.folder import RunResult
     from slp_lightning.tools.diff import Diff, LabelChange, MetricChange
 
 _AT_HALF = ("micro_f1", "macro_f1")
@@ -92,10 +92,16 @@ def showing_progress() -> Iterator[None]:
         logger.setLevel(level)
 
 
-def show_result(result: RunResult) -> None:
+def show_run(result: "RunResult") -> None:
+    """Show the result of a command that may run in several processes, from the first only."""
+    if not launcher_rank():
+        show_result(result)
+
+
+def show_result(result: "RunResult") -> None:
     """The notes, and then a scored run's table, estimate and next step, or else the files."""
-    if launcher_rank():
-        return
+    from slp_lightning.runs.folder import Detail, command_line
+
     for note in result.notes:
         if not isinstance(note, Detail):
             print(note)
@@ -111,7 +117,7 @@ def show_result(result: RunResult) -> None:
         print(f"{name:<{width}}  {line}")
 
 
-def _metrics_table(result: RunResult) -> Table:
+def _metrics_table(result: "RunResult") -> Table:
     """A line for each split, and for each group of labels in the split that says most about them."""
     columns = [("", key) for key in HEADLINE_KEYS] + [("at_half/", key) for key in _AT_HALF if result.at_half]
     table = table_of("%", "labels", *(TITLES[at + key].replace(" at ", "\nat ") for at, key in columns))
@@ -126,7 +132,7 @@ def _metrics_table(result: RunResult) -> Table:
     return table
 
 
-def _covered(result: RunResult, split: str, group: str) -> str:
+def _covered(result: "RunResult", split: str, group: str) -> str:
     covered, size = result.covered_labels(split, group)
     return str(size) if covered in (None, size) else f"{covered}/{size}"
 

@@ -10,7 +10,7 @@ from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import Any, Literal
 
-from slp_lightning.cli.output import show_result
+from slp_lightning.cli.output import show_run
 from slp_lightning.errors import InputError
 from slp_lightning.runs.config import find_config, layer, parse_value, read_yaml
 from slp_lightning.utils.options import split_options, wants_help
@@ -62,7 +62,7 @@ def fit(
     presets = [option for option in given if option.name.startswith("preset.")]
     values = {option.name.removeprefix("preset."): parse_value(option.value) for option in presets}
     options = [word for option in given if option not in presets for word in option.words]
-    show_result(fit(config, options, ckpt_path=ckpt_path, preset_options=values))
+    show_run(fit(config, options, ckpt_path=ckpt_path, preset_options=values))
 
 
 def evaluate(
@@ -88,7 +88,7 @@ def evaluate(
         from slp_lightning.runs.evaluate import evaluate_checkpoint
 
     split: Literal["val", "test"] = "test" if command == "test" else "val"
-    show_result(evaluate_checkpoint(split, ckpt_path, config, options))
+    show_run(evaluate_checkpoint(split, ckpt_path, config, options))
 
 
 validate = test = evaluate
