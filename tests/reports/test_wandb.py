@@ -1,7 +1,6 @@
 """W&B, always offline: each test reads the run's file back."""
 
 import json
-import re
 
 import pytest
 import wandb
@@ -138,8 +137,7 @@ def test_no_key_means_offline_with_no_prompt_and_no_chatter(recipe, no_server, t
     assert no_server == ["offline"]
     assert "no API key" in caplog.text
     assert read_run(tmp_path / "run").summary["test/map"]
-    # Older versions remark on the `resume` that Lightning always passes.
-    assert not re.search(r"wandb: (?!WARNING `resume`)", "".join(capfd.readouterr()))
+    assert "wandb:" not in "".join(capfd.readouterr())
 
 
 def test_a_server_out_of_reach_means_offline(recipe, no_server, tmp_path, monkeypatch):
