@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from slp_lightning.preprocessing.privacy import keep_rows
     from slp_lightning.runs.finish import finish_task as finish
 
-__version__ = "0.3.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "LongTailMetrics",
     "MultiLabelClassifier",
