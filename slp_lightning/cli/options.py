@@ -18,6 +18,7 @@ from typing import Any
 import docstring_parser
 from jsonargparse import ArgumentParser, DefaultHelpFormatter, set_parsing_settings
 
+from slp_lightning.errors import InputError
 from slp_lightning.runs.config import parse_value
 from slp_lightning.utils.class_paths import trusting
 from slp_lightning.utils.files import guarding
@@ -72,6 +73,10 @@ def run_command(command: str, function: Callable[..., int | None], args: Sequenc
     given["options"] = [word for option in others for word in option.words]
     given["overrides"] = {option.name: parse_value(option.value) for option in others}
     for name, parameter in parameters.items():
+        # As an unset shell variable leaves it. A path would then mean the working folder.
+        if given.get(name) == "":
+            option = f"--{_dotted(name)}" if parameter.kind == parameter.KEYWORD_ONLY else name.upper()
+            raise InputError(f"{option} is empty. Give it a value; the working folder is `.`.")
         if parameter.annotation in _PATHS and given[name] is not None:
             given[name] = Path(given[name]).expanduser()
         elif name != "data" and is_dataclass(cls := parameter.annotation):

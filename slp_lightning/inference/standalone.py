@@ -94,6 +94,8 @@ def _add_options(parser: ArgumentParser, options: Any) -> None:
 
 
 def _predict(folder: Path, source: str, output: str, overwrite: bool, **given: Any) -> None:
+    if not (source and output):
+        raise InputError("--data.predict or --output is empty. Give it a value; the working folder is `.`.")
     reading = {name.removeprefix("data."): given.pop(name) for name in list(given) if "." in name}
     if "header" in reading:
         reading["header"] = reading["header"] == "true"

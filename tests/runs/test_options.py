@@ -59,10 +59,21 @@ def test_a_mistake_is_named_in_one_line(capsys, command, expected):
     assert expected in message and len(message.splitlines()) == 1
 
 
-def test_an_empty_output_is_not_taken_for_the_default(capsys, trained):
-    model, rows = trained("table") / "best.ckpt", write_table(Path("new.csv"))
-    refusal(capsys, "predict", "--ckpt_path", model, "--data.predict", rows, "--output", "")
-    assert not Path("predictions.csv").exists()
+@pytest.mark.parametrize(
+    "command",
+    [
+        "predict --data.predict elsewhere/new.csv --output",
+        "predict --output tags.csv --data.predict",
+        "export --output",
+    ],
+)
+def test_an_empty_path_is_neither_the_default_nor_the_working_folder(capsys, trained, command):
+    Path("elsewhere").mkdir()
+    write_table(Path("elsewhere/new.csv"))
+    name, *options = command.split()
+    model, before = trained("table") / "best.ckpt", set(Path().iterdir())
+    assert f"{options[-1]} is empty" in refusal(capsys, name, "--ckpt_path", model, *options, "")
+    assert set(Path().iterdir()) == before
 
 
 def test_commands_work_where_python_strips_docstrings(capsys, monkeypatch):

@@ -199,6 +199,12 @@ def test_a_linear_model_needs_only_numpy_and_scipy_and_not_its_graph(shipped):
     assert python("copy", "-m", "slp_runtime").returncode == 0
 
 
+def test_an_export_refuses_an_empty_path(shipped):
+    shutil.copytree(shipped("text_fast")[1], "copy")
+    ended = python("copy", "-m", "slp_runtime", "predict", "--data.predict", "")
+    assert ended.returncode == 2 and "is empty" in ended.stderr
+
+
 def test_the_samples_notice_another_result(shipped):
     shutil.copytree(shipped("auto")[1], "copy")
     samples = json.loads(Path("copy/samples.json").read_text())
