@@ -43,6 +43,7 @@ def test_every_form_gives_the_same_meanings(name, tmp_path):
         ("a.csv", "refund\nlogin\n", {"refund": Meaning(), "login": Meaning()}),
         ("a.csv", "Tag\nrefund\n", {"refund": Meaning()}),
         ("a.yaml", "a: money back\nb: [c, d]", {"a": Meaning("money back"), "b": Meaning("", ("c", "d"))}),
+        ("a.yaml", "tags: {synonyms: [c, d]}", {"tags": Meaning("", ("c", "d"))}),
         ("a.yaml", "- a: money back\n- b", {"a": Meaning("money back"), "b": Meaning()}),
         ("a.json", '{"name": "a", "description": "money back"}', {"a": Meaning("money back")}),
         ("a.yaml", "name: Its title\nprice:", {"name": Meaning("Its title"), "price": Meaning()}),
@@ -67,6 +68,9 @@ def test_a_first_name_that_reads_like_a_header_is_not_dropped_in_silence(tmp_pat
         ("a.yaml", "x: one\nx: two\n", "line 2: 'x' is listed twice"),
         ("a.yaml", "x: {descripton: one}\n", "'descripton' is not understood"),
         ("a.yaml", "x: &x [*x]\n", "nested too deeply"),
+        ("a.yaml", "taxonomy:\n- fraud\n- login\n", "line 1: the list under 'taxonomy' could be labels"),
+        ("a.json", '{"version": 2, "labels": ["fraud"]}', "the list under 'labels' could be labels"),
+        ("a.yaml", "about: Our tags\nTags: [fraud]", "line 2: the list under 'Tags' could be labels"),
         ("a.yaml", "just words", "must be a list of labels"),
     ],
 )

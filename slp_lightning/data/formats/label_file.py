@@ -221,7 +221,13 @@ def _nested_entries(path: Any) -> Iterator[_Entry]:
     for item in items:
         key, node = item if isinstance(item, tuple) else (None, item)
         where = f"{path}, line {(key or node).start_mark.line + 1}"
-        yield where, _nested_fields(where, key and plain(key, 0), plain(node))
+        name, value = key and plain(key, 0), plain(node)
+        if name and isinstance(value, list) and (len(items) == 1 or loose_name(name) in LABEL_NAMES):
+            raise InputError(
+                f"{where}: the list under {name!r} could be labels, or the synonyms of one. Keep only a list "
+                f"of labels in the file, or write `{name}: {{synonyms: [...]}}`."
+            )
+        yield where, _nested_fields(where, name, value)
 
 
 def _is_one_label(keys: list[str]) -> bool:
