@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from copy import copy
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -62,11 +62,8 @@ class ThresholdRule(ABC):
         scores = scores if self.takes_top_logits else scores.dense()
         logits = calibration.logits(scores.logits) if self.calibrated else scores.logits
         with stage("Choosing the thresholds"):
-            cuts = self._fit_scores(replace(scores, logits=logits), label_counts)
+            cuts = self.fit(logits, scores.targets, label_counts, scores.mask)
         return calibration.raw_logits(cuts) if self.calibrated else cuts
-
-    def _fit_scores(self, scores: Scores, label_counts: np.ndarray) -> np.ndarray:
-        return self.fit(scores.logits, scores.targets, label_counts, scores.mask)
 
 
 class Fixed(ThresholdRule):
@@ -231,19 +228,23 @@ class OverallPrecision(_PrecisionRule):
 
     calibrated = True
     _fix_for_low_cuts = "Ask for more precision, or set the lowest probability with the Fixed rule."
+    _row_groups: np.ndarray | None = None
+
+    def raw_cuts(self, scores: Scores, label_counts: np.ndarray, calibration: Calibration) -> np.ndarray:
+        # `fit` takes no groups, so a copy of the rule carries them.
+        rule = copy(self)
+        rule._row_groups = scores.row_groups
+        return super(OverallPrecision, rule).raw_cuts(scores, label_counts, calibration)
 
     def fit(
         self, logits: Logits, targets: Targets, label_counts: np.ndarray, mask: Mask = None
     ) -> np.ndarray:
-        return self._fit_scores(Scores(logits, targets, mask), label_counts)
-
-    def _fit_scores(self, scores: Scores, label_counts: np.ndarray) -> np.ndarray:
-        cells = _cells(scores.logits, scores.targets, scores.mask)
+        cells = _cells(logits, targets, mask)
         pooled = SortedLogits.of(cells, slice(None))
         cut = pooled.lowest_cut_with(self.precision)
         (tp,), (predicted,) = pooled.counts(np.array([cut], dtype=np.float32))
         cuts = np.full(len(label_counts), cut, dtype=np.float32)
-        capped = cuts_under_ceilings(cells, scores.row_groups, self.precision)
+        capped = cuts_under_ceilings(cells, self._row_groups, self.precision)
         if capped[1] > max(_WORTHWHILE_FACTOR * tp, tp + _WORTHWHILE_HITS):
             cuts, tp, predicted = capped
             log.warning(

@@ -26,6 +26,7 @@ from slp_lightning.evaluation.top_logits import keep_top
 from tests.evaluation.cases import awkward_matrices, long_tailed, random_mask, seeded
 
 RULES = [Fixed(0.3), Global(), Global("macro_f1"), PerLabel(), PerLabel(2), AtPrecision(0.7, 2)]
+RULES += [OverallPrecision(0.7)]
 
 
 def every_cut(scores):
@@ -231,6 +232,18 @@ def test_copies_of_a_row_do_not_vouch_for_each_other_in_stored_scores(tmp_path, 
 
     assert reachable(scores).sum() == 5
     assert not reachable(Scores.load(tmp_path / "val.npz")).any()
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_a_subclass_decides_by_its_own_fit(rule):
+    class Mine(type(rule)):
+        def fit(self, logits, targets, label_counts, mask=None):
+            return np.full(len(label_counts), 7, np.float32)
+
+    mine, (logits, targets) = Mine.__new__(Mine), long_tailed(rows=50)
+    vars(mine).update(vars(rule))
+    cuts = mine.raw_cuts(Scores(logits, targets), targets.sum(axis=0), Calibration.identity(8))
+    np.testing.assert_allclose(cuts, 7)
 
 
 def test_a_cut_that_lets_improbable_labels_through_draws_a_warning(caplog):
