@@ -87,6 +87,8 @@ def _name_run(start: dict[str, Any], folder: RunFolder) -> None:
     if earlier_id := folder.read_record().get("wandb_id"):
         # Offline too, where it tells `wandb sync` to add to the run's earlier part.
         start.update(resume="allow", resume_from=None, fork_from=None)
+    elif not (start["id"] or os.environ.get("WANDB_RUN_ID")) and start["resume"] == "allow":
+        start["resume"] = None  # Lightning's default. A new id has nothing to resume, and W&B may warn.
     # A sweep's agent gives each run its id through the environment.
     start["id"] = start["id"] or earlier_id or os.environ.get("WANDB_RUN_ID") or uuid.uuid4().hex[:8]
     start["name"] = start["name"] or os.environ.get("WANDB_NAME") or folder.path.absolute().name
