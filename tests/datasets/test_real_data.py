@@ -128,6 +128,8 @@ def test_table_sets(name, file, labels_per_row, caplog):
     found = sum(rows.targets.nnz for rows in parts) / sum(map(len, parts))
     assert found == pytest.approx(labels_per_row, abs=6e-4)
     assert not caplog.messages and all(rows.unknown is None for rows in parts)
+    is_comparable = name in ("corel5k", "corel16k_s1", "delicious")
+    assert [name in caveat for caveat in splits.caveats] == ([] if is_comparable else [True])
 
 
 @pytest.mark.parametrize(

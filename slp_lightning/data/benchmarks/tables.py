@@ -49,16 +49,9 @@ SHA256 = {
     "yeast-train.arff": "e759dc991ff54694a4ff9c4314f3be0d6fd2b1994a4b563f57e416394c6aebbd",
     "yeast-test.arff": "4aaac102bff9669a765bf0b378602e5cc8c3b181048282e2f003117b496d552a",
 }
-# Why results cannot be compared with the DELA paper's, by the name of a form's first file.
-CAVEATS = {
-    "rcv1subset1_top944": "This copy of rcv1-s1 has binary features where the DELA paper has term weights, "
-    "so results cannot be compared with published ones.",
-    "tmc2007-500": "These 500 features of tmc2007 are not the 981 of the DELA paper, so results cannot be "
-    "compared with published ones.",
-} | {
-    name: f"The DELA paper has no result on {name} to compare with."
-    for name in ("emotions", "yeast", "flags", "enron")
-}
+_BINARY = "This copy of {} has binary features, not the DELA paper's term weights, so the two do not compare."
+_FEWER = "{} has 500 features where the DELA paper has 981, so results cannot be compared with its own."
+_NO_RESULT = "The DELA paper has no result on {} to compare with."
 
 
 @dataclass(frozen=True)
@@ -70,6 +63,7 @@ class TableSet:
         origin: Where the user finds it. Without one, its first form is downloaded from Mulan's repository.
         reduced: Whether only the `features` columns that are non-zero on most rows are kept.
         label_columns: The labels, where no file declares them.
+        caveat: Why results on its last form cannot be compared with the DELA paper's. `{}` is its name.
     """
 
     rows: int
@@ -79,6 +73,7 @@ class TableSet:
     origin: str | None = None
     reduced: bool = False
     label_columns: str | None = None
+    caveat: str = ""
 
 
 def _remote(file: str) -> Remote:
@@ -103,7 +98,13 @@ def _lear(name: str) -> list[list[str]]:
 TABLE_SETS: dict[str, TableSet] = {
     "corel5k": TableSet(5000, 499, 374, [_mulan("corel5k/Corel5k", "-train-sparse", "-test-sparse")]),
     "rcv1_s1": TableSet(
-        6000, 944, 101, [*_supplied("rcv1subset1"), ["mat/rcv1subset1_top944.mat"]], MULAN_RAR, reduced=True
+        6000,
+        944,
+        101,
+        [*_supplied("rcv1subset1"), ["mat/rcv1subset1_top944.mat"]],
+        MULAN_RAR,
+        reduced=True,
+        caveat=_BINARY,
     ),
     "corel16k_s1": TableSet(13766, 500, 153, [_mulan("corel16k/Corel16k001", ""), ["mat/Corel16k001.mat"]]),
     "delicious": TableSet(16105, 500, 983, [_mulan("delicious/delicious")]),
@@ -115,11 +116,11 @@ TABLE_SETS: dict[str, TableSet] = {
     ),
     "mediamill": TableSet(43907, 120, 101, _supplied("mediamill"), MULAN_RAR),
     "bookmarks": TableSet(87856, 2150, 208, [_mulan("bookmarks/bookmarks", "")]),
-    "emotions": TableSet(593, 72, 6, [_mulan("emotions/emotions")]),
-    "yeast": TableSet(2417, 103, 14, [_mulan("yeast/yeast")]),
-    "flags": TableSet(194, 19, 7, [_mulan("flags/flags")]),
-    "enron": TableSet(1702, 1001, 53, [_mulan("enron/enron")]),
-    "tmc2007_500": TableSet(28596, 500, 22, [_mulan("tmc2007/tmc2007-500")]),
+    "emotions": TableSet(593, 72, 6, [_mulan("emotions/emotions")], caveat=_NO_RESULT),
+    "yeast": TableSet(2417, 103, 14, [_mulan("yeast/yeast")], caveat=_NO_RESULT),
+    "flags": TableSet(194, 19, 7, [_mulan("flags/flags")], caveat=_NO_RESULT),
+    "enron": TableSet(1702, 1001, 53, [_mulan("enron/enron")], caveat=_NO_RESULT),
+    "tmc2007_500": TableSet(28596, 500, 22, [_mulan("tmc2007/tmc2007-500")], caveat=_FEWER),
 }
 
 
@@ -159,8 +160,8 @@ class TableBenchmark(Benchmark):
             "labels": (len(rows.label_names), published.labels),
         }
         caveats = self.check_sizes(self.name, paths[0].parent, sizes)
-        if caveat := CAVEATS.get(paths[0].stem):
-            caveats.append(caveat)
+        if published.caveat and self._files() == published.forms[-1]:
+            caveats.append(published.caveat.format(self.name))
         parts = Splitter(len(rows), rows.groups, self.split_seed).cross_validation(self.fold, self.folds)
         train, val, test = map(rows.take, parts)
         return Splits(train, val, test, caveats)
