@@ -13,7 +13,8 @@ from slp_lightning.evaluation.metrics import lower_is_better
 from slp_lightning.experiments.plan import OUTCOME_FILE, Entry, Plan, Repeat, Run, fingerprint
 from slp_lightning.experiments.spec import Dataset
 from slp_lightning.runs.config import Config, layer, read_yaml, shipped_configs
-from slp_lightning.runs.folder import RunFolder, write_json
+from slp_lightning.runs.folder import RunFolder
+from slp_lightning.utils.files import write_json
 
 # The paper searches these too, so a grid over them keeps to its protocol.
 _SEARCHED = {"preset.delta_eps", "preset.v", "model.optimizer.lr"}

@@ -1,6 +1,5 @@
 """A finished model as a folder that works alone, and as one ONNX graph where it can be one."""
 
-import json
 import re
 import sys
 from importlib.metadata import version
@@ -24,7 +23,7 @@ from slp_lightning.preprocessing.label_names import name_words
 from slp_lightning.preprocessing.privacy import KEPT_ROWS_NOTE
 from slp_lightning.preprocessing.schema import Schema
 from slp_lightning.runtime.model import DESCRIPTION, SAMPLES, Contents, disagreements, save
-from slp_lightning.utils.files import guarding, require_free
+from slp_lightning.utils.files import guarding, require_free, write_json
 
 REQUIREMENTS, DOCKERFILE = "requirements.txt", "Dockerfile"
 _GRAPH, _GRAPH_DESCRIPTION = "model.onnx", "model.json"
@@ -160,7 +159,7 @@ def _write_whole_graph(model: FinishedModel, networks: list[Network], folder: Pa
         "top_k": model.top_k,
         "calibration": {key: values.tolist() for key, values in vars(model.calibration).items()},
     }
-    _write_json(folder / _GRAPH_DESCRIPTION, description)
+    write_json(folder / _GRAPH_DESCRIPTION, description)
     return names
 
 
@@ -228,7 +227,7 @@ def _write_samples(folder: Path, predictor: Predictor) -> None:
             inputs = [_made_up_row(predictor.schema, rng, text) for text in inputs]
     given = [folder / name for name in inputs] if model.scorer.kind == "image" else inputs
     pairs = zip(inputs, predictor.predict(given), strict=True)
-    _write_json(folder / SAMPLES, [{"input": one, "output": record} for one, record in pairs])
+    write_json(folder / SAMPLES, [{"input": one, "output": record} for one, record in pairs])
 
 
 def _made_up_row(schema: Schema, rng: np.random.Generator, text: str = "") -> dict[str, Any]:
@@ -238,7 +237,3 @@ def _made_up_row(schema: Schema, rng: np.random.Generator, text: str = "") -> di
         for name, kind in schema.types().items()
     }
     return {name: values[rng.integers(len(values))] for name, values in choices.items()}
-
-
-def _write_json(path: Path, content: Any) -> None:
-    path.write_text(json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False), encoding="utf-8")

@@ -154,7 +154,7 @@ def rebuild(description: dict[str, Any], num_labels: int) -> Scorer:
 
 @torch.no_grad()
 def score_batches(
-    scorer: Scorer, store: InputStore, count: int, batch_size: int, device: torch.device
+    scorer: Callable[[Any], Tensor], store: InputStore, count: int, batch_size: int, device: torch.device
 ) -> Iterator[np.ndarray]:
     """The logits of all `count` rows of a store, a batch at a time and without Lightning."""
     for rows in np.split(np.arange(count), range(batch_size, count, batch_size)):

@@ -28,7 +28,7 @@ from slp_lightning.runs.auto import FILE_MODULES
 from slp_lightning.runs.config import Config, Layer, class_name, layer, merge
 from slp_lightning.runs.estimate import add_estimate, as_used
 from slp_lightning.runs.finish import new_label_notes
-from slp_lightning.runs.folder import Detail, RunFolder, RunResult, command_line, write_json
+from slp_lightning.runs.folder import Detail, RunFolder, RunResult, command_line
 from slp_lightning.runs.networks import score
 from slp_lightning.runs.parser import RunParser, parsing_stored_config
 from slp_lightning.runs.predict import predict
@@ -36,7 +36,7 @@ from slp_lightning.runs.trainer import is_rank_zero, make_trainer, run_folder
 from slp_lightning.runs.wandb import closing_wandb
 from slp_lightning.runtime.options import PredictOptions
 from slp_lightning.utils.checkpoints import read_checkpoint
-from slp_lightning.utils.files import guarding, write_text
+from slp_lightning.utils.files import guarding, write_json, write_text
 from slp_lightning.utils.logging import quiet_libraries, silenced_log, stage
 
 _TRAINING_ONLY = (

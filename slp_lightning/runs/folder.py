@@ -26,7 +26,7 @@ from filelock import FileLock, Timeout
 from slp_lightning import __version__
 from slp_lightning.errors import InputError
 from slp_lightning.runs.config import Config, nest
-from slp_lightning.utils.files import require_free, require_unread, write_text
+from slp_lightning.utils.files import require_free, require_unread, write_json, write_text
 
 if TYPE_CHECKING:
     from slp_lightning.evaluation.scores import Scores
@@ -194,10 +194,6 @@ def command_line(*arguments: str) -> str:
     # Windows' shells do not know single quotes.
     join = subprocess.list2cmdline if platform.system() == "Windows" else shlex.join
     return join([*program, *arguments])
-
-
-def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def stored_scores(checkpoint: dict[str, Any], ckpt_path: Path, path: Path, fix: str) -> "Scores":

@@ -4,6 +4,7 @@ Before its work, a command passes its outputs to `require_free`. Every file is w
 """
 
 import errno
+import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator
@@ -133,3 +134,7 @@ def write_text(path: Path, text: str) -> None:
     """Write UTF-8 text, whole or not at all."""
     with atomic_path(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")

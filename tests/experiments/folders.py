@@ -12,7 +12,8 @@ from slp_lightning.evaluation.scores import Scores
 from slp_lightning.experiments.plan import make_plan
 from slp_lightning.experiments.results import Outcome
 from slp_lightning.experiments.spec import read_experiment
-from slp_lightning.runs.folder import RunFolder, write_json
+from slp_lightning.runs.folder import RunFolder
+from slp_lightning.utils.files import write_json
 
 GROUPS = {"head": [0, 1], "medium": [2, 3], "tail": []}
 TARGETS = np.random.default_rng(0).random((120, 4)) < [0.5, 0.4, 0.2, 0.2]

@@ -17,11 +17,10 @@ from slp_lightning.experiments.runner import Runner, read_splits
 from slp_lightning.experiments.spec import Dataset, Experiment, Method
 from slp_lightning.inference.model import FinishedModel
 from slp_lightning.inference.predictor import default_device
-from slp_lightning.models.network import Network
+from slp_lightning.models.network import Network, score_batches
 from slp_lightning.reports.outcomes import Outcomes
 from slp_lightning.runs.config import Config, layer
 from slp_lightning.runs.folder import RunFolder
-from slp_lightning.utils.devices import to_device
 
 METRICS = ["map", "head/map", "medium/map", "tail/map"]
 
@@ -90,5 +89,4 @@ def outputs(model: FinishedModel, rows: Rows, features: bool = False) -> np.ndar
     scorer = model.scorer.to(device)
     store = scorer.prepare(rows.inputs, cache=True)
     compute = scorer.features if features and isinstance(scorer, Network) else scorer
-    batches = np.split(np.arange(len(rows)), range(_BATCH_ROWS, len(rows), _BATCH_ROWS))
-    return torch.cat([compute(to_device(store.take(batch), device)).cpu() for batch in batches]).numpy()
+    return np.concatenate([*score_batches(compute, store, len(rows), _BATCH_ROWS, device)])
