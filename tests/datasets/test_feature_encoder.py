@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from slp_lightning import keep_rows
 from slp_lightning.errors import InputError
-from slp_lightning.models.encoders.features import FeatureEncoder
+from slp_lightning.models.encoders import FeatureEncoder
 from slp_lightning.preprocessing.inputs import FeatureTable
 
 NAN = np.nan

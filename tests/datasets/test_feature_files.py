@@ -7,12 +7,11 @@ from scipy import sparse
 from scipy.io import savemat
 from sklearn.datasets import dump_svmlight_file
 
-from slp_lightning.data.formats import read_rows, stream_inputs
+from slp_lightning.data.formats import ReadOptions, Rows, read_rows, stream_inputs
 from slp_lightning.data.formats.checks import copied_labels, warn_about_copied_labels
 from slp_lightning.data.formats.libsvm import looks_like_libsvm
-from slp_lightning.data.formats.options import ReadOptions
 from slp_lightning.data.formats.read import read_whole
-from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats.rows import row_numbers
 from slp_lightning.data.formats.sources import identify
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.inputs import FeatureTable

@@ -19,10 +19,11 @@ from slp_lightning.data.benchmarks import (
     TableBenchmark,
     TibSid,
 )
+from slp_lightning.data.formats import Rows
 from slp_lightning.data.formats.checks import copied_labels
 from slp_lightning.data.formats.image_files import object_names
 from slp_lightning.data.formats.read import read_whole
-from slp_lightning.data.formats.rows import Rows, encode_labels
+from slp_lightning.data.formats.rows import encode_labels
 from slp_lightning.data.formats.sources import identify
 from slp_lightning.errors import InputError
 from slp_lightning.utils.files import data_dir

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 from scipy import sparse
 
-from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.formats.rows import row_numbers
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.groups import frequency_groups
 from slp_lightning.evaluation.scores import Scores

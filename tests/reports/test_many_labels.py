@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from rich.cells import cell_len
 
-from slp_lightning.data.formats.rows import Rows, encode_labels
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.formats.rows import encode_labels
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_logits import TopLogits
 from slp_lightning.reports.figures import Labels, ticks

@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.metrics import precision_score, recall_score
 
-from slp_lightning.data.formats.rows import Rows
+from slp_lightning.data.formats import Rows
 from slp_lightning.evaluation.calibration import Calibration
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.evaluation.top_logits import TopLogits

@@ -10,7 +10,8 @@ from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression
 
 from slp_lightning.cli import main
-from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.formats.rows import row_numbers
 from slp_lightning.experiments.studies import toy
 from slp_lightning.experiments.studies.characteristics import (
     cell_variances,

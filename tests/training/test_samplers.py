@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats import Rows
+from slp_lightning.data.formats.rows import row_numbers
 from slp_lightning.data.loader import Batches
 from slp_lightning.data.samplers import ClassAware, CopyDecoupling, Matched, Shuffled
 
