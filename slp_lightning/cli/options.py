@@ -75,8 +75,8 @@ def run_command(command: str, function: Callable[..., int | None], args: Sequenc
     for name, parameter in parameters.items():
         # As an unset shell variable leaves it. A path would then mean the working folder.
         if given.get(name) == "":
-            option = f"--{_dotted(name)}" if parameter.kind == parameter.KEYWORD_ONLY else name.upper()
-            raise InputError(f"{option} is empty. Give it a value; the working folder is `.`.")
+            spelled = f"--{_dotted(name)}" if parameter.kind == parameter.KEYWORD_ONLY else name.upper()
+            raise InputError(f"{spelled} is empty. Give it a value; the working folder is `.`.")
         if parameter.annotation in _PATHS and given[name] is not None:
             given[name] = Path(given[name]).expanduser()
         elif name != "data" and is_dataclass(cls := parameter.annotation):
