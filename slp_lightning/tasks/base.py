@@ -2,6 +2,7 @@
 
 import logging
 import math
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -114,7 +115,8 @@ class MultiLabelTask(ScoringTask):
         """The arguments that the checkpoint which this task came from could not hold."""
         self._train_rows: Rows | None = None
         self._batch_losses: list[tuple[float, int]] = []
-        self._needs_train_mode = False
+        self._unbuilt: list[Network] = []
+        """The network, while a copy is scored as a baseline. In a list, so that it is no submodule."""
         self._slp_callback = SLPCallback()
         self._averaging: list[Callback] = [WeightAverage(average_epochs)] if average_epochs > 0 else []
 
@@ -195,6 +197,7 @@ class MultiLabelTask(ScoringTask):
             super().setup(stage)
             return
         self._prepared.clear()
+        self._drop_baseline()
         self.trainer.fit_loop.setup_data()
         data = self._data_of(self.trainer.train_dataloader)
         if self.model is None:
@@ -202,9 +205,6 @@ class MultiLabelTask(ScoringTask):
         elif self.loss.train_labels is None or self._train_rows is not data.splits.train:
             self._learn_from(data)
         self.scorer.encoder.begin_training()
-        if self._needs_train_mode:
-            self.train()
-            self._needs_train_mode = False
         if self.lost_arguments:
             log.warning(
                 "The checkpoint could not hold the task's %s, so the default is used. load_from_checkpoint "
@@ -212,6 +212,10 @@ class MultiLabelTask(ScoringTask):
                 " and ".join(self.lost_arguments),
             )
         self.seed = self.trainer.strategy.broadcast(self.seed)
+
+    def _drop_baseline(self) -> None:
+        if self._unbuilt:
+            self.scorer, self.model, self._train_rows = self._unbuilt.pop().train(), None, None
 
     def _data_of(self, loader: Any) -> MultiLabelDataModule:
         """The DataModule that made the loader; for a user's own loader, one with its rows."""
@@ -238,12 +242,16 @@ class MultiLabelTask(ScoringTask):
         if earlier:
             self.model.inherited_rows = earlier.seen_rows
             self.model.keeps_rows |= earlier.keeps_rows
-        if isinstance(head := self.scorer.head, SparseLinearHead) and not self.model.keeps_rows:
-            head.learns = torch.from_numpy(
-                shared_labels(train.targets, distinct_rows(train.inputs, self.kind))
-            )
         self.loss.setup(train.targets, with_presumed_negatives(train).unknown)
         self._train_rows = data.splits.train
+        self._choose_learned_labels()
+
+    def _choose_learned_labels(self) -> None:
+        if isinstance(head := self.scorer.head, SparseLinearHead):
+            head.learns = None
+            if self._train_rows is not None and self.model and not self.model.keeps_rows:
+                is_distinct = distinct_rows(self._train_rows.inputs, self.kind)
+                head.learns = torch.from_numpy(shared_labels(self.train_rows.targets, is_distinct))
 
     @property
     def train_rows(self) -> Rows:
@@ -288,11 +296,12 @@ class MultiLabelTask(ScoringTask):
 
     def start_scoring(self, loader: Any) -> None:
         if self.model is None:
-            # Evaluated before any training, as a baseline.
+            # Scored before any training, as a baseline. A copy is built, so a fit has nothing of these rows.
+            self._unbuilt = self._unbuilt or [self.scorer]
             with torch.inference_mode(False):
+                self.scorer = deepcopy(self._unbuilt[0])
                 self.build(self._data_of(loader))
                 self.to(self.device).eval()
-            self._needs_train_mode = True
         self._batch_losses.clear()
         super().start_scoring(loader)
 
@@ -332,7 +341,9 @@ class MultiLabelTask(ScoringTask):
         add_description(self, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._drop_baseline()
         restore_task(self, checkpoint)
+        self._choose_learned_labels()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -270,6 +270,39 @@ def test_an_untrained_task_gives_a_baseline_and_then_trains():
     assert trainer.validate(task, data)[0]["val/loss"] < before["val/loss"] / 2
 
 
+@pytest.mark.parametrize("kind", ["table", "text"])
+def test_a_baseline_leaves_nothing_of_its_rows_in_the_model_that_is_then_trained(kind):
+    def loader(count, word):
+        features, targets = vectors(count)
+        texts = [f"{word} {'abc'[row.argmax()] * 4} {n}" for n, row in enumerate(targets)]
+        return DataLoader(list(zip(features * count if kind == "table" else texts, targets, strict=True)), 8)
+
+    def trained(has_baseline):
+        task = TableTask(FeatureEncoder(), optimizer=ADAM) if kind == "table" else text_task()
+        trainer = Trainer(accelerator="cpu", max_epochs=1)
+        if has_baseline:
+            trainer.validate(task, loader(12, "invoice"))
+        seed_everything(0)
+        trainer.fit(task, loader(40, "refund"))
+        return task
+
+    task, expected = trained(has_baseline=True), trained(has_baseline=False)
+    assert task.scorer.describe() == expected.scorer.describe()
+    torch.testing.assert_close(task.state_dict(), expected.state_dict(), rtol=0, atol=0)
+    assert np.array_equal(task.model.seen_rows, expected.model.seen_rows)
+
+
+@pytest.mark.parametrize("first", [Trainer.validate, Trainer.fit])
+def test_a_checkpoint_replaces_a_model_of_other_labels_and_keeps_its_weights_in_the_next_fit(first):
+    write_files()
+    trainer, trained, data = fitted(partial(Trainer, accelerator="cpu"), max_epochs=1)
+    task, later = text_task(), Trainer(accelerator="cpu", max_epochs=0)
+    first(later, task, TextFiles(train="other.csv", val="other.csv"))
+    later.validate(task, data, ckpt_path=trainer.checkpoint_callback.best_model_path)
+    Trainer(accelerator="cpu", max_epochs=0).fit(task, data)
+    torch.testing.assert_close(task.scorer.state_dict(), trained.scorer.state_dict())
+
+
 def test_a_stock_model_is_finished_saved_and_used_by_the_commands(capsys, caplog):
     write_files()
     trainer, task, _ = fitted(partial(Trainer, accelerator="cpu"), max_epochs=1)
