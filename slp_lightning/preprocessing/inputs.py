@@ -15,6 +15,7 @@ Kind: TypeAlias = Literal["text", "image", "table"]
 Value: TypeAlias = float | datetime | tuple[str, ...]
 """A number, a date, or the categories in a cell. A cell that is empty has none."""
 EPOCH = datetime(1970, 1, 1)
+_ORIENTATION = 0x0112  # The EXIF tag.
 
 
 class MixedRow(str):
@@ -117,7 +118,15 @@ def _image_bytes(image: Any) -> bytes:
     if isinstance(image, EmbeddedImage):
         return image.content
     pixels = np.asarray(image)
-    return str(pixels.shape).encode() + pixels.tobytes()
+    return f"{pixels.shape}{_how_shown(image) or ''}".encode() + pixels.tobytes()
+
+
+def _how_shown(image: Any) -> list[Any]:
+    """What a PIL image's look depends on beside its pixels, where that is not the usual."""
+    if not hasattr(image, "getpalette"):
+        return []
+    found = [image.getpalette(), image.info.get("transparency"), image.getexif().get(_ORIENTATION, 1)]
+    return [] if found == [None, None, 1] else found
 
 
 def _canonical(table: FeatureTable) -> np.ndarray | sparse.csr_array:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 
 from slp_lightning.errors import InputError
 from slp_lightning.models.encoders import ResNet50Encoder, SmallCNN, TimmEncoder, TransformerEncoder
@@ -88,6 +89,17 @@ def test_a_shard_with_a_flipped_bit_is_encoded_again(tmp_path, monkeypatch):
         shard.write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
         assert torch.equal(cache.features(IMAGES[:1]), expected)
         (shard,) = cache.folder.glob("*.npz")
+
+
+def test_the_cache_tells_apart_pictures_that_store_the_same_pixels(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLP_CACHE_DIR", str(tmp_path))
+    red, blue, clear = (Image.new("RGB", (8, 8), colour).quantize() for colour in ("red", "blue", "blue"))
+    upright, turned = Image.fromarray(IMAGES[0]), Image.fromarray(IMAGES[0])
+    clear.info["transparency"], turned.getexif()[ExifTags.Base.Orientation] = 0, 3
+    pictures, encoder = [red, blue, clear, upright, turned], ready(SmallCNN(size=4))
+    expected = encode(encoder, pictures)
+    assert len(expected.unique(dim=0)) == 5
+    torch.testing.assert_close(FeatureCache(encoder).features(pictures), expected)
 
 
 def test_workers_encode_what_one_process_does(tmp_path, monkeypatch):
