@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
@@ -118,11 +119,12 @@ def _encode(cells: Any, name: str, categories: Sequence[str] | None, schema: Sch
     return np.array([codes[text] for text in texts], dtype=np.float32)
 
 
-def _canonical(text: str) -> str | float:
+def _canonical(text: str) -> str | Decimal:
     text = as_category(text)
     try:
-        return float(text)
-    except ValueError:
+        # Not a float, in which two long ids are equal.
+        return number if (number := Decimal(text)).is_finite() else text
+    except InvalidOperation:
         return text
 
 

@@ -80,6 +80,15 @@ def test_a_column_read_as_numbers_once_and_as_categories_once():
     assert encode(fitted(as_numbers, "none"), as_categories).tolist() == [[2], [10]]
 
 
+def test_a_category_is_found_under_any_spelling_of_its_number_and_no_other():
+    names = ["2.5", "1234567890123456789", "1e999", "sNaN"]
+    encoder = fitted(table([[0], [1], [2], [3]], "a", {"a": names}))
+    assert (
+        encode(encoder, [["2.50"], [1234567890123456789], ["1E999"], ["sNaN"]]).tolist() == np.eye(4).tolist()
+    )
+    assert not encode(encoder, [["1234567890123456790"], ["2e999"]]).any()
+
+
 def test_absent_libsvm_features_are_zeros(caplog):
     encoder = fitted(table([[1, 2, 3]], ["f0", "f1", "f2"], layout=sparse.csr_array), "none")
     assert encode(encoder, table([[5]], ["f1"], layout=sparse.csr_array)).tolist() == [[0, 5, 0]]
