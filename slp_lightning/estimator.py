@@ -108,9 +108,11 @@ class MultiLabelClassifier(ClassifierMixin, MultiOutputMixin, BaseEstimator):
         truth, predicted = Targets.of(y, None if is_named else names), self._decide(X)[1]
         column = {label: position for position, label in enumerate(self.classes_.tolist())}
         positions = np.array([column.get(label, -1) for label in truth.classes], dtype=int)
+        # A last column, never predicted, stands for every label that the model lacks.
+        predicted = np.pad(predicted, ((0, 0), (0, 1)))
         if truth.unknown is not None:
             predicted[:, positions] &= ~truth.unknown.toarray()
-        hits = truth.known.multiply(predicted[:, positions] & (positions >= 0)).sum(1)
+        hits = truth.known.multiply(predicted[:, positions]).sum(1)
         is_right = (hits == truth.known.sum(1)) & (hits == predicted.sum(1))
         return float(np.average(is_right, weights=sample_weight))
 

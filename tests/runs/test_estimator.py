@@ -145,6 +145,8 @@ def test_scores_of_two_labels_whose_columns_are_in_any_order():
     assert model.score(X, y[[1, 0]]) == model.score(X, y) > model.score(X, y[[1, 0]].to_numpy())
     expected = average_precision_score(y, model.predict_proba(X))
     assert get_scorer("average_precision")(model, X, y) == pytest.approx(expected)
+    with_unknown = pd.concat([y, pd.Series(np.nan, y.index, name=2)], axis=1)
+    assert model.score(X, with_unknown) == accuracy_score(y, model.predict(X))
 
 
 @pytest.mark.slow
