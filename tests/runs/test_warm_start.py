@@ -89,3 +89,8 @@ def test_the_vocabulary_grows_for_a_new_label_and_keeps_the_old_words():
     train("new", rows(A="invoice", B="password", C="toner"), model__init_from="old/best.ckpt")
     logits = Predictor.load("new/best.ckpt").logits(["receipt", "password", "toner"])
     assert logits.argmax(axis=1).tolist() == [0, 1, 2]
+
+
+def test_ngrams_that_would_no_longer_be_counted_are_refused(old):
+    with pytest.raises(InputError, match="same recipe"):
+        train("new", noise(200), model__init_from=str(old / "best.ckpt"), model__encoder__ngram_sizes=[3])

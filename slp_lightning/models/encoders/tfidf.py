@@ -144,7 +144,9 @@ class TfidfEncoder(TextEncoder):
         return np.array([*sources, *range(len(earlier.terms.idf), earlier.out_features)])
 
     def has_blocks_of(self, other: "TfidfEncoder") -> bool:
-        """Whether the two differ at most in their terms and weights."""
+        """Whether this one has the same blocks, and counts every kind of term that the other has."""
+        if self.characters and not set(other.ngram_sizes) <= set(self.ngram_sizes):
+            return False
         return (list(self._term_weights()), self.embedder and self.sentence_encoder) == (
             list(other._term_weights()),
             other.embedder and other.sentence_encoder,
