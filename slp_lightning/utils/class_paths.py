@@ -34,7 +34,6 @@ MOVED = {
     "reranking.terms.Terms": "preprocessing.tfidf.Terms",
     "reranking.terms.Vocabulary": "preprocessing.tfidf.Vocabulary",
     "runtime.feeds.ColumnFeed": "runtime.scorers.ColumnFeed",
-    "runtime.feeds.Embedder": "runtime.scorers.Embedder",
     "runtime.feeds.PixelFeed": "runtime.scorers.PixelFeed",
     "runtime.feeds.TermFeed": "runtime.scorers.TermFeed",
     "runtime.feeds.TokenFeed": "runtime.scorers.TokenFeed",

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from pydoc import locate
 
 import pytest
 import torch
@@ -118,6 +119,10 @@ def test_an_unusable_checkpoint_is_refused(trained, tmp_path, capsys, change, ex
     torch.save(change(torch.load(trained("table") / "best.ckpt", weights_only=True)), "odd.ckpt")
     assert expected in refusal(capsys, "test", "--ckpt_path", "odd.ckpt")
     assert not (tmp_path / "executed").exists()
+
+
+def test_every_moved_class_is_where_the_table_says():
+    assert [path for path in MOVED.values() if not isinstance(locate(f"slp_lightning.{path}"), type)] == []
 
 
 def test_a_class_that_has_moved_is_found_from_a_checkpoint_and_a_config(trained, monkeypatch, capsys):
