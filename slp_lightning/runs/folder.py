@@ -54,7 +54,8 @@ class RunFolder:
         self.label_table = path / "labels.csv"
         self.logs = path / "logs"
         self.replaced: list[Path] = []
-        """The files that `start` removes."""
+        """An earlier run's files, which `start` moves `aside` until this run has something to keep."""
+        self.aside = path / ".replaced"
 
     def last(self, member: int = 0) -> Path:
         return self.path / (f"last-{member + 1}.ckpt" if member else "last.ckpt")
@@ -69,8 +70,10 @@ class RunFolder:
         """Write the run's first files. An earlier run's go only now, when the rows have been read."""
         for path in self.replaced:
             require_unread(path)
+        rmtree(self.aside, ignore_errors=True)
         for path in sorted(self.replaced, key=self.record.__eq__):
-            path.unlink()
+            self.aside.mkdir(exist_ok=True)
+            path.replace(self.aside / path.name)
         # Before any other file, since it is what marks them as a run's.
         self.update_record(record)
         self.write_config(config)
@@ -119,7 +122,7 @@ class RunResult:
 
 @contextmanager
 def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunFolder]:
-    """Hold a folder for one run. If it fails before it has anything to keep, the folder is free again."""
+    """Hold a folder for one run. If it fails before it has anything to keep, the folder is as it was."""
     stem = f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}"
     folder = RunFolder(Path(run_dir or Path("runs") / stem).expanduser())
     lock = FileLock(folder.path / ".lock")
@@ -154,12 +157,16 @@ def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunF
         except BaseException as error:
             if folder.last().exists() and not isinstance(error, InputError):
                 log.warning("The run has stopped early. Resume it with:\n%s", resume_command(folder))
-            if not (found or any(path.exists() for path in results)):
+            if (folder.aside.exists() or not found) and not any(path.exists() for path in results):
                 for path in _run_files(folder):
                     path.unlink()
+                for path in list(folder.aside.glob("*")):
+                    path.replace(folder.path / path.name)
                 if not had_logs:
                     rmtree(folder.logs, ignore_errors=True)
             raise
+        finally:
+            rmtree(folder.aside, ignore_errors=True)
     finally:
         lock.release()
         with suppress(OSError):

@@ -114,6 +114,19 @@ def test_a_missing_file_does_not_cost_the_run_that_was_to_be_replaced(home, caps
     assert "missing.csv" in harmless_refusal(capsys, *command, "--data.train", "missing.csv")
 
 
+@pytest.mark.parametrize("option", ["--trainer.precision=64", "--threshold_folds=1", "--selection.monitor=f"])
+def test_nor_does_an_option_that_is_refused_late(home, capsys, option):
+    def files():
+        return {path.name: path.read_bytes() for path in Path("run").iterdir() if path.name != "logs"}
+
+    before = shutil.copytree(home / "run", "run") and files()
+    command = ["fit", "-c", home / "recipe.yaml", "--run_dir", "run", "--overwrite"]
+    refusal(capsys, *command, option)
+    assert files() == before
+    run(*command, "--seed_everything", 1)
+    assert files().keys() == before.keys() and files()["best.ckpt"] != before["best.ckpt"]
+
+
 def test_a_resumed_run_keeps_a_file_that_it_cannot_have_written(home, capsys):
     shutil.copytree(home / "run", "run", ignore=shutil.ignore_patterns("metrics.json", "best.ckpt"))
     write_table(Path("run/labels.csv"))
