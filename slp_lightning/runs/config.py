@@ -124,6 +124,9 @@ _Loader.add_implicit_resolver(
 
 def parse_value(text: str) -> Any:
     """An option's value as YAML, or as the text that it is."""
+    if re.fullmatch(r"[^\w\[{'\"]+", text):
+        # A separator, such as | or #, which YAML takes for its own.
+        return text
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, ValueError):
@@ -164,6 +167,8 @@ def merge(earlier: Config, later: Config, appending: bool = True) -> Config:
         if appending and key.endswith("+"):
             merged[key[:-1]] = [*as_list(merged.get(key[:-1])), *as_list(value)]
         elif isinstance(value, dict):
+            # A class may be given by its name alone.
+            old = {"class_path": old} if isinstance(old, str) else old
             kept = old if isinstance(old, dict) and not _replaces(key, old, value) else {}
             merged[key] = merge(kept, value, appending)
         else:

@@ -1,7 +1,7 @@
 import pytest
 
 from slp_lightning.errors import InputError
-from slp_lightning.runs.config import flatten, layer, nest, shipped_configs
+from slp_lightning.runs.config import flatten, layer, nest, parse_value, shipped_configs
 from slp_lightning.runs.parser import RunParser
 
 METHODS = sorted((shipped_configs() / "methods").glob("*.yaml"))
@@ -123,3 +123,13 @@ def test_a_broken_class_in_an_option_is_refused():
 def test_an_option_removes_one_part_of_the_loss(option):
     loss = RunParser("fit", layer(["configs/demo.yaml"]), option.split()).make("model").loss
     assert loss.perturbation is None and type(loss.weighting).__name__ == "Rebalanced"
+
+
+def test_a_class_that_is_given_by_its_name_alone_takes_later_arguments():
+    head = layer(["configs/text_fast.yaml", {"model.head": "LinearHead"}, {"model.head.dropout": 0.2}])
+    assert head["model"]["head"] == {"class_path": "LinearHead", "dropout": 0.2}
+
+
+def test_a_separator_is_not_taken_for_yaml():
+    marks = ["|", ">", "#", "~", "-", ":", " / "]
+    assert list(map(parse_value, [*marks, "null", "[]", "-1", "a"])) == [*marks, None, [], -1, "a"]
