@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slp_lightning.errors import InputError, some_of
+from slp_lightning.evaluation.titles import TITLES
 from slp_lightning.experiments.spec import (
     Dataset,
     Experiment,
@@ -222,9 +223,10 @@ def _entry(dataset: Dataset, method: Method, overrides: Sequence[Layer], root: P
         own = _spread(own, dataset.trials - len(shared) + 1)
     grid = [[runs_at(first | second) for second in own] for first in shared]
     entry = Entry(dataset, method, layer([*layers, *overrides]), grid)
-    if entry.num_trials > 1 and not entry.criterion.startswith("val/"):
+    if entry.num_trials > 1 and entry.criterion not in (f"val/{key}" for key in TITLES):
         raise InputError(
-            f"a grid is chosen on validation rows, so selection.monitor cannot be {entry.criterion}."
+            f"a grid is chosen on validation rows, by a metric such as val/map, so selection.monitor cannot "
+            f"be {entry.criterion}."
         )
     return entry
 

@@ -11,7 +11,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from slp_lightning.callbacks.logging import HistoryRecorder
 from slp_lightning.data.files import FileDataModule
-from slp_lightning.data.formats import Rows
+from slp_lightning.data.formats import ReadOptions, Rows
 from slp_lightning.data.formats.write import write_table
 from slp_lightning.data.loader import with_model_labels
 from slp_lightning.data.module import MultiLabelDataModule, Split, Splits, rows_hash
@@ -38,7 +38,9 @@ from slp_lightning.runtime.options import PredictOptions
 from slp_lightning.utils.checkpoints import read_checkpoint
 from slp_lightning.utils.files import guarding, write_json, write_text
 from slp_lightning.utils.logging import quiet_libraries, silenced_log, stage
+from slp_lightning.utils.options import split_options
 
+_LABEL_GROUPS = ("data.head_min_rows", "data.medium_min_rows")
 _TRAINING_ONLY = (
     "model",
     "preset",
@@ -262,21 +264,21 @@ def _user_config(
     command: str, file_key: str, layers: Sequence[Layer], options: Sequence[str]
 ) -> tuple[Config, bool]:
     """The layered config without what only training uses, and whether it or the options name a file."""
-    if fixed := [
-        option for option in options if option[2:].replace("=", ".").split(".")[0] in _TRAINING_ONLY
-    ]:
-        commands = "`thresholds` or `fit`" if fixed[0].startswith("--thresholds") else "`fit`"
+    names = [option.name.replace(".init_args", "") for option in split_options(options)]
+    if fixed := [name for name in names if name.partition(".")[0] in _TRAINING_ONLY or name in _LABEL_GROUPS]:
+        commands = "`thresholds` or `fit`" if fixed[0].startswith("thresholds") else "`fit`"
         raise InputError(
-            f"{fixed[0]} has no effect on `{command}`: a finished model is fixed. Give it to {commands}."
+            f"--{fixed[0]} has no effect on `{command}`: a finished model is fixed. Give it to {commands}."
         )
+    if command == "test" and "data.val" in names:
+        raise InputError("`test` does not read --data.val. Give the file as --data.test, or run `validate`.")
     config = {key: value for key, value in layer(layers).items() if key not in _TRAINING_ONLY}
     own_data: Config = config.get("data", {})
-    named = (f"--data.{file_key}", f"--data.init_args.{file_key}")
-    has_file = own_data.get(file_key) is not None or any(
-        option.partition("=")[0] in named for option in options
-    )
+    has_file = own_data.get(file_key) is not None or f"data.{file_key}" in names
     if has_file and "class_path" in own_data and not class_name(own_data).endswith("Files"):
-        del config["data"]
+        # A benchmark takes no file, so only what is said of the file stays.
+        of_the_file = (file_key, *(one.name for one in fields(ReadOptions)))
+        config["data"] = {key: value for key, value in own_data.items() if key in of_the_file}
     return config, has_file
 
 

@@ -231,6 +231,8 @@ def test_folds_test_on_different_rows(bench):
         ),
         ({"set": {"model.head.dropot": 0.1}}, [], "last on rows: --model.head.dropot"),
         ({"set": {"model.head.dropout": 7.0}}, ["--dry_run"], "last on rows:"),
+        ({"set": {"trainer.precision": 64}}, ["--dry_run"], "bf16-mixed"),
+        ({"grid": {"data.batch_size": [8, 16]}}, ["--selection.monitor=val/loss"], "cannot be val/loss"),
         ({}, ["--methods", "lst"], "Did you mean 'last'"),
         ({}, ["--keep_winner", "--data.val_fraction=0"], "--keep_winner chooses on validation rows"),
         ({}, ["--tables_only"], "holds no runs"),

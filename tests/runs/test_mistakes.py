@@ -13,7 +13,7 @@ from slp_lightning import Predictor
 from slp_lightning.cli import main
 from slp_lightning.models.heads import LinearHead
 from slp_lightning.utils.class_paths import MOVED
-from tests.runs.support import refusal, run, write_csv, write_recipe
+from tests.runs.support import read_csv, refusal, run, write_csv, write_recipe
 
 
 class ForgetfulHead(LinearHead):
@@ -43,6 +43,7 @@ class ForgetfulHead(LinearHead):
         ("--model.head tests.runs.test_mistakes.ForgetfulHead", "Add `self.width = width`"),
         ("--trainer.callbacks EarlyStopping --trainer.callbacks.monitor val_loss", "--selection.patience"),
         ("--preset.v 2", "no effect"),
+        ('--ensemble [{"preset.v":1},{"preset.v":5}]', "share one preset"),
         ("--ckpt_path nowhere/last.ckpt", "no checkpoint file"),
     ],
 )
@@ -88,11 +89,24 @@ def test_an_image_that_breaks_in_a_loaders_worker_is_named(tmp_path, capsys):
     assert "0-3.png is not a readable image" in refusal(capsys, "fit", "-c", recipe)
 
 
-def test_a_finished_model_cannot_be_reconfigured(trained, capsys):
-    message = refusal(
-        capsys, "test", "--ckpt_path", trained("table") / "best.ckpt", "--model.head", "MLPHead"
-    )
-    assert "--model.head has no effect" in message
+@pytest.mark.parametrize(
+    ("option", "expected"),
+    [
+        ("--model.head=MLPHead", "--model.head has no effect"),
+        ("--data.head_min_rows=30", "--data.head_min_rows has no effect"),
+        ("--data.val=other.csv", "does not read --data.val"),
+    ],
+)
+def test_a_finished_model_cannot_be_reconfigured(trained, capsys, option, expected):
+    assert expected in refusal(capsys, "test", "--ckpt_path", trained("table") / "best.ckpt", option)
+
+
+def test_a_config_of_a_benchmark_does_not_hide_the_file_to_predict(trained):
+    Path("benchmark.yaml").write_text("data: {class_path: Cooking}")
+    write_csv("new.csv", ["key", "text"], [["k1", "my invoice"]])
+    options = ["-c", "benchmark.yaml", "--data.predict", "new.csv", "--data.id_column", "key"]
+    run("predict", "--ckpt_path", trained("text") / "best.ckpt", *options)
+    assert [row["id"] for row in read_csv("predictions.csv")] == ["k1"]
 
 
 def test_a_test_file_with_other_labels_is_refused(trained, capsys):
