@@ -119,6 +119,8 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
                 f"--data.time_column and --data.{rival} each decide the splits. Drop one of them."
             )
         splits = self._split(train) if self.fold is None else self._split_by_fold(train, self.fold)
+        if extra is not None and group_copies:
+            extra = _outside_held_out_groups(extra, train, splits)
         if self.val is not None:
             val = with_copies_grouped(self.read(self.val, train.layout), "val")
             # Should it join the training rows, the copies between the two files are still to be found.
@@ -128,22 +130,10 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         if self.extra is not None or self.labels is not None:
             meanings, parents = self._label_file(whole, train)
             splits = with_additions(splits, extra, meanings, parents if group_copies else {})
+        _warn_unless_later(splits)
         if self.val is None and self.test is None and extra is None:
             return splits
-        self._warn_unless_later(splits)
         return with_repeats_marked(splits)
-
-    def _warn_unless_later(self, splits: Splits) -> None:
-        if (trained := splits.train.times) is None:
-            return
-        for split in ("val", "test"):
-            if getattr(self, split) is not None:
-                times = getattr(splits, split).times
-                if times is None or np.median(times) < np.quantile(trained, 0.9, method="lower"):
-                    log.warning(
-                        f"Most rows of --data.{split} have no date, or none after the training rows, so its "
-                        "metrics do not show how the model will do on later rows."
-                    )
 
     def _label_file(self, whole: Rows, kept: Rows) -> tuple[dict[str, Meaning], Parents]:
         """The `labels` file, without the labels that `min_label_count` has left out."""
@@ -263,6 +253,33 @@ class FileDataModule(ReadOptions, MultiLabelDataModule):
         parts = Splitter(len(rows), rows.groups, self.split_seed).cross_validation(fold, self.folds)
         train, val, test = map(rows.take, parts)
         return Splits(train, val, test)
+
+
+def _warn_unless_later(splits: Splits) -> None:
+    """A file of one's own may be older. So may a group, which stays whole from its first row on."""
+    if (trained := splits.train.times) is None:
+        return
+    for split, rows in list(splits.present().items())[1:]:
+        if rows.times is None or np.median(rows.times) < np.quantile(trained, 0.9, method="lower"):
+            log.warning(
+                f"Most {split} rows have no date, or none after the training rows, so their metrics do not "
+                "show how the model will do on later rows."
+            )
+
+
+def _outside_held_out_groups(extra: Rows, whole: Rows, splits: Splits) -> Rows:
+    """The extra rows that can train. The splits stay as they are, so that runs can still be compared."""
+    if not (extra.groups and whole.groups):
+        return extra
+    # By id, as the splits' own groups have been joined where they share a copy.
+    ids = {id_ for rows in (splits.val, splits.test) if rows for id_ in rows.ids}
+    held_out = {group for id_, group in zip(whole.ids, whole.groups, strict=True) if id_ in ids}
+    if shared := [group for group in extra.groups if group in held_out]:
+        log.warning(
+            f"{len(shared):,} row(s) of --data.extra are left out, as their groups validate or test: "
+            f"{some_of(dict.fromkeys(shared))}. To use them, move them into --data.train."
+        )
+    return extra.take(np.flatnonzero([group not in held_out for group in extra.groups]))
 
 
 class TextFiles(FileDataModule):

@@ -222,3 +222,23 @@ def test_a_test_file_that_is_not_later_draws_a_warning(caplog):
     )
     assert TextFiles(train=early, test=late, time_column="day").splits and "later rows" not in caplog.text
     assert TextFiles(train=late, test=early, time_column="day").splits and "later rows" in caplog.text
+
+
+def test_so_do_groups_that_span_the_whole_time(caplog):
+    path = write([[*row, day, day % 40] for day, row in enumerate(ROWS)], "day", "customer")
+    assert TextFiles(train=path, time_column="day").splits and "later rows" not in caplog.text
+    assert TextFiles(train=path, time_column="day", group_column="customer").splits
+    assert "later rows" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{}, {"fold": 1}])
+def test_extra_rows_bring_no_held_out_group_into_training(caplog, settings):
+    rows = [[*row, f"c{number % 40}"] for number, row in enumerate(ROWS)]
+    files = {"train": write(rows[:160], "customer"), "group_column": "customer", **settings}
+    splits = TextFiles(**files, extra=write(rows[160:], "customer", path="extra.csv")).splits
+    held_out = {*splits.val.groups, *splits.test.groups}
+    assert held_out.isdisjoint(splits.train.groups) and sum(sizes(splits)) == 200 - len(held_out)
+    assert f"{len(held_out)} row(s) of --data.extra are left out" in caplog.text
+    assert splits.test.ids == TextFiles(**files).splits.test.ids
+    nothing_left = write([[*ROWS[199], splits.test.groups[0]]], "customer", path="extra.csv")
+    assert sum(sizes(TextFiles(**files, extra=nothing_left).splits)) == 160
