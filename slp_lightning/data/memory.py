@@ -134,6 +134,8 @@ def labelled_rows(
     like: dict[str, Any] | None = None,
 ) -> Rows:
     """Inputs with their targets. A DataFrame's columns are found as in a file, or as `like` says."""
+    if options.label_aliases:
+        raise InputError("label_aliases is for labels in a file or a DataFrame. Rename those of the targets.")
     count, rows = targets.known.shape[0], None
     if not hasattr(inputs, "columns"):
         kind, inputs = as_inputs(inputs, kind)
@@ -151,12 +153,12 @@ def labelled_rows(
 
 
 def _frame_rows(frame: Any, options: ReadOptions, kind: Kind | None, like: dict[str, Any] | None) -> Rows:
-    # A column of labels is added, so that none of the frame's own is taken for that.
+    # A yes/no column is added, so that none of the frame's own is taken for labels, and no rows are joined.
     column, extended = "(targets)", frame.copy(deep=False)
-    extended[column] = [["first"], *[[]] * (len(frame) - 1)]
+    extended[column] = np.arange(len(frame)) == 0
     own = replace(ReadOptions(**given_options(options)), label_columns=[column], unclear_labels=None)
     rows = read_rows(extended, own, kind=kind, like=like)
-    no_labels = {"label_columns": [], "label_names": [], "options": given_options(options)}
+    no_labels = {"label_columns": [], "label_names": [], "yes_no": False, "options": given_options(options)}
     return replace(rows, layout=rows.layout | no_labels)
 
 

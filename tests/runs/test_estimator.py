@@ -245,3 +245,12 @@ def test_the_predictor_finds_a_frames_columns_as_training_did(trained):
     predictor = Predictor.load(folder / "best.ckpt")
     np.testing.assert_allclose(predictor.logits(frame), logits_of(folder), atol=1e-5)
     assert predictor.predict(frame[:0]) == []
+
+
+def test_a_frames_rows_stay_beside_their_targets():
+    frame = frame_of(write_texts).assign(selected=lambda frame: frame.index % 2)
+    frame = pd.concat([frame, frame[:20]], ignore_index=True)
+    rows = InMemory(frame.drop(columns="tags"), lists_of(frame)).train
+    assert rows.inputs == frame.text.tolist() and np.array_equal(rows.targets.toarray(), matrix_of(frame))
+    with pytest.raises(InputError, match="label_aliases"):
+        InMemory(frame.text, lists_of(frame), label_aliases="aliases.yaml")
