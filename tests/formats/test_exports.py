@@ -231,6 +231,15 @@ def test_several_annotators_vote(read, notes, cutoff, labels):
     assert notes.text.count("disagree") == (0 if cutoff else 3) and "no effect" not in notes.text
 
 
+def test_a_cutoff_in_votes_spares_the_ground_truth_and_counts_prodigys_ones(read, notes):
+    truth, plain = annotation(["b"], ground_truth=True), annotation(["a"])
+    tasks = [task(1, "one", plain, plain), task(2, "two", plain, truth), task(3, "three", plain)]
+    assert labels_of(read(json.dumps(tasks), "a.json", label_cutoff=2)) == [["a"], ["b"], []]
+    questions = lines({"text": text, "label": "a", "answer": "accept"} for text in ("one", "one", "two"))
+    assert labels_of(read(questions, "a.jsonl", label_cutoff=2)) == [["a"], []]
+    assert "no effect" not in notes.text
+
+
 def test_label_studio_ground_truth_taxonomies_and_regions(read):
     tasks = [
         task(1, "one", annotation(["a"]), annotation(["b, c"], ground_truth=True)),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from slp_lightning.data.formats import read_rows, stream_inputs
+from slp_lightning.data.formats import ReadOptions, read_rows, stream_inputs
 from slp_lightning.data.formats.image_files import read_voc
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.images import check_images, load_image
@@ -104,6 +104,20 @@ def test_a_table_of_paths(read, tmp_path):
     )
     with pytest.raises(InputError, match="row 3, column 'file': the image path is empty"):
         read("file,tags\na.jpg,cat\n,dog\n")
+
+
+def test_new_images_that_are_named_like_the_training_images_are_a_question(read, tmp_path):
+    old, new = (write(tmp_path / folder / "0001.jpg", b"") for folder in ("old", "new"))
+    like = read("file,tags\n0001.jpg,cat\n", image_root=str(old.parent)).layout
+
+    def images(folder, cell="0001.jpg", **options):
+        table = write(tmp_path / folder / "list.csv", f"file\n{cell}\n")
+        return next(stream_inputs(table, ReadOptions(**options), kind="image", like=like)).inputs
+
+    with pytest.raises(InputError, match=r"old.*new.*--data.image_root"):
+        images("new")
+    assert images("elsewhere") == images("new", image_root=str(old.parent)) == [old]
+    assert images("new", new) == images("new", image_root=str(new.parent)) == [new]
 
 
 def annotation(*names):

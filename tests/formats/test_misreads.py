@@ -392,3 +392,49 @@ def test_prodigy_choices_need_no_answer(read):
 @pytest.mark.parametrize("line", ['{"text": "%s", "labels": ["a"]}\n', '["%s", {"cats": {"a": 1}}]\n'])
 def test_json_lines_are_known_however_long_the_first_is(read, line):
     assert labels_of(read(line % ("word " * 20_000) + line % "short", "data.json")) == [["a"], ["a"]]
+
+
+def test_every_slot_is_read_under_any_name_and_in_a_later_file(read):
+    first = read("text,Label,Label 2\none,a,b\ntwo,c,\n")
+    later = read("text,Label,Label 2,Label 3\none,a,b,c\n", like=first.layout)
+    assert (labels_of(first), labels_of(later)) == ([["a", "b"], ["c"]], [["a", "b", "c"]])
+
+
+@pytest.mark.parametrize("setting", [None, "label_*"])
+def test_a_later_table_can_bring_a_label_column(read, notes, setting):
+    like = read("size,flag,label_a\n1.5,0,1\n2.5,1,0\n", kind="table", label_columns=setting).layout
+    later = read("size,flag,spare,label_a,label_b\n1.5,1,1,0,1\n", kind="table", like=like)
+    assert later.label_names == ["label_a", "label_b"] and "'spare' were not labels" in notes.text
+
+
+def test_a_yes_no_feature_beside_a_text_is_no_label_in_a_later_file(read):
+    content = "text,paid,a,b\none,1,1,0\ntwo,0,0,1\n"
+    like = read(content, text_columns="text", feature_columns="paid").layout
+    assert read(content, kind="text", like=like).label_names == ["a", "b"]
+
+
+def test_a_cutoff_in_votes_leaves_a_later_yes_no_file_alone(read):
+    votes = read("text,a,b\none,2,1\ntwo,0,3\n", label_columns="a,b", label_cutoff=2)
+    later = read("text,a,b\none,1,0\ntwo,0,1\n", like=votes.layout)
+    assert labels_of(votes) == labels_of(later) == [["a"], ["b"]]
+
+
+def test_a_mark_of_review_erases_no_label(read, notes):
+    assert labels_of(read("text,tags,checked\none,a,yes\ntwo,b,no\n")) == [["a"], ["b"]]
+    assert "whatever 'checked' says" in notes.text
+    assert labels_of(read("text,tags,checked\none,a,yes\none,b,no\n")) == [["a"]]
+
+
+def test_years_that_pandas_has_saved_as_floats_are_times(read):
+    rows = read("text,tags,year\none,a,2019.0\ntwo,b,\n", time_column="year")
+    assert rows.times.tolist() == [2019, float("-inf")]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+@pytest.mark.parametrize("chunk_rows", [1, 9])
+def test_an_empty_row_shifts_no_row_number_of_a_prediction(tmp_path, name, chunk_rows):
+    empty = ["", ""]
+    grid = [empty, ["text", "note"], empty, ["two", "x"], empty, empty, ["five", "y"], empty]
+    chunks = stream_inputs(write(tmp_path / name, grid), kind="text", chunk_rows=chunk_rows)
+    found = [pair for chunk in chunks for pair in zip(chunk.ids, chunk.inputs, strict=True)]
+    assert found == [("2", "two"), ("5", "five")]

@@ -66,7 +66,8 @@ def fetch_archive(
     """
     if not (missing := [name for name in expected if not (folder / name).exists()]):
         return
-    how = "convert it as docs/datasets.md says" if callable(content) else f"unpack its {content}/ as {folder}"
+    convert = f"make {' and '.join(expected)} of it, with the columns id, text and tags (as a|b, or a list)"
+    how = convert if callable(content) else f"unpack its {content}/ as {folder}"
     with _sole_writer(folder / missing[0], allowed, f"Fetch {remote.url} and {how}"):
         if all((folder / name).exists() for name in missing):
             return

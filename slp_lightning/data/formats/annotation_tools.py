@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from slp_lightning.data.formats.names import LABEL_NAMES, word_set
+from slp_lightning.data.formats.names import GROUND_TRUTH, LABEL_NAMES, word_set
 from slp_lightning.data.formats.tables.table import Block, Table
 from slp_lightning.errors import InputError
 from slp_lightning.preprocessing.cells import cell_text, clean_name, loose_name, shorten
@@ -44,18 +44,23 @@ def _from_tasks(block: Block) -> Block | None:
     column = min(block.table.bookkeeping & {"annotations", "completions"}, default=None)
     if column is None or not any("result" in text for text in block.texts(column)):
         return None
-    positions, chosen = [], list[dict[str, list[str]] | None]()
+    positions, chosen, is_truth = [], list[dict[str, list[str]] | None](), []
     for position, annotations in enumerate(block.cells(column)):
         done = [item for item in annotations or () if not (item.get("was_cancelled") or item.get("skipped"))]
         # The ground truth overrules the others.
-        counted = [item for item in done if item.get("ground_truth")] or done
+        truths = [item for item in done if item.get("ground_truth")]
+        counted = truths or done
+        is_truth += [bool(truths)] * max(len(counted), 1)
         positions += [position] * max(len(counted), 1)
         chosen += [_by_control(item.get("result") or []) for item in counted] or [None]
     controls = dict.fromkeys(control for labels in chosen for control in labels or ())
     if not controls:
         raise InputError(f"{block.table.path}: no annotation holds choices, a taxonomy or labelled regions.")
     cells = {control: [(labels or {}).get(control) for labels in chosen] for control in controls}
-    return _as_annotations(block.take(positions), cells, [labels is None for labels in chosen])
+    block, notes = block.take(positions), block.table.bookkeeping | {GROUND_TRUTH}
+    if any(is_truth):
+        block = block.with_columns({GROUND_TRUTH: is_truth}, bookkeeping=notes)
+    return _as_annotations(block, cells, [labels is None for labels in chosen])
 
 
 def _by_control(results: list[Any]) -> dict[str, list[str]]:

@@ -67,8 +67,14 @@ def find_image_root(source: InputFile, cells: Sequence[str], likely: Sequence[Pa
     roots = [Path(root).expanduser().absolute() for root in (*likely, trained, here, here / "images") if root]
     found = [sum(is_file(image_path(root, cell)) for cell in cells[:50]) for root in roots]
     if any(found):
-        return roots[found.index(max(found))]
-    if len(folders := folders_holding(here, cells)) > 1:
+        best = [root for root, count in zip(roots, found, strict=True) if count == max(found)]
+        # Cameras reuse names, so new images may be called as those of the training folder are.
+        folders = list({image_path(root, cells[0]).resolve(): root for root in best}.values())
+        if not trained or "image_root" in source.given or len(folders) == 1:
+            return best[0]
+    else:
+        folders = folders_holding(here, cells)
+    if len(folders) > 1:
         raise InputError(f"{path}: its images could be in {some_of(folders)}. Choose with --data.image_root.")
     return next(root for root in (*folders, *roots) if root.is_dir())
 

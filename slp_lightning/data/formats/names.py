@@ -31,9 +31,13 @@ LABEL_NAMES = word_set(
 ID_NAMES = word_set("id uid uuid guid identifier")
 # Columns and keys that say whether the label beside them applies. Some may also mean something else.
 SURE_ANSWER_NAMES = word_set("confidence present ispresent presence applies applicable selected checked")
+# Where an item has one row, these may as well say that somebody has looked at it.
+REVIEW_NAMES = word_set("selected checked")
 ANSWER_NAMES = SURE_ANSWER_NAMES | word_set(
     "answer value score probability vote verdict decision judgement judgment accepted correct relevant target"
 )
+GROUND_TRUTH = "(ground truth)"
+"""The column that is added to annotations, to mark those that need no votes."""
 # Pillow cannot read the last two, but they are photos: better refused by name than passed over.
 IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif",

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 
 from slp_lightning.data.formats.columns.marks import Mark, looks_yes_no, read_mark, read_votes, yes_no_share
 from slp_lightning.data.formats.columns.roles import Roles
@@ -46,15 +47,25 @@ def _choose_as_before(roles: Roles, kind: Kind) -> bool:
     layout.yes_no = before.yes_no
     if missing := [name for name in before.label_columns if not roles.remembered(name)]:
         log.warning(f"{block.table.path} has no label column {some_of(missing)}, so no row has that label.")
-    if before.yes_no and kind != "table":
-        unused = set(map(loose_name, before.unused_columns))
-        free = [column for column in roles.free_columns() if loose_name(column) not in unused]
-        new = [column for column in free if yes_no_share(block, column) == 1]
-        if "label_columns" not in before.options:
-            layout.label_columns += new
-        elif new:
-            log.warning(f"{block.table.path}: {some_of(new)} were not labels in training, and are left out.")
+    older = set(map(loose_name, [*before.unused_columns, *before.feature_names]))
+    new = [column for column in roles.free_columns() if loose_name(column) not in older]
+    if before.yes_no:
+        new = [column for column in new if yes_no_share(block, column) == 1]
+        layout.label_columns += _would_have_been_labels(roles, new, kind)
+        if left := [column for column in new if column not in layout.label_columns]:
+            log.warning(f"{block.table.path}: {some_of(left)} were not labels in training, and are left out.")
+    elif len(before.label_columns) > 1:
+        layout.label_columns += [column for column in new if are_numbered([*before.label_columns, column])]
     return True
+
+
+def _would_have_been_labels(roles: Roles, flags: list[str], kind: Kind) -> list[str]:
+    """Those of these yes/no columns that the training file would have been read with."""
+    if not (setting := roles.before.options.get("label_columns")):
+        return [column for column in flags if kind != "table" or _is_surely_a_label(column)]
+    with suppress(InputError):
+        return [column for column in roles.block.table.select(setting, _OPTION) if column in flags]
+    return []
 
 
 def _detect(roles: Roles, kind: Kind) -> list[str]:
@@ -66,7 +77,7 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
     others = [column for column in free if len(flags) == 1 or not looks_yes_no(block, column)]
     named = [column for column in others if _has_label_word(column) and _could_hold_names(block, column)]
     if len(exact := [column for column in named if loose_name(column) in ("labels", "label")]) == 1:
-        return exact
+        return [column for column in named if are_numbered([*exact, column])]
     lists = [column for column in others if _holds_lists(block, column)]
     plural = [name for name in named if name in lists or loose_name(name) == "tags"]
     if len(plural) == 1 and (len(named) == 1 or not are_numbered(named)):
@@ -76,8 +87,7 @@ def _detect(roles: Roles, kind: Kind) -> list[str]:
         return _the_only(block, [*readings, flags] if len(flags) > 1 else readings)
 
     if kind == "table" and not roles.layout.feature_names:
-        sure = [column for column in free if _SURELY_A_LABEL.fullmatch(" ".join(name_words(column)))]
-        if sure := [column for column in sure if _holds_marks(block, column)]:
+        if sure := [name for name in free if _is_surely_a_label(name) and _holds_marks(block, name)]:
             return sure
         if flags and len(lists) != 1:
             raise InputError(
@@ -141,6 +151,10 @@ def _holds_shares(block: Block, column: str) -> bool:
     votes = [read_votes(text) for text in set(block.sample(column)) if read_mark(text) != Mark.NAN]
     are_shares = bool(votes) and all(share is not None and share <= 1 for share in votes)
     return are_shares and _MEASURE_WORDS.isdisjoint(name_words(column))
+
+
+def _is_surely_a_label(column: str) -> bool:
+    return _SURELY_A_LABEL.fullmatch(" ".join(name_words(column))) is not None
 
 
 def _has_label_word(column: str) -> bool:

@@ -13,7 +13,14 @@ from slp_lightning.data.formats.columns.marks import (
     looks_yes_no,
     marked,
 )
-from slp_lightning.data.formats.names import ANSWER_NAMES, ID_NAMES, SURE_ANSWER_NAMES, is_called
+from slp_lightning.data.formats.names import (
+    ANSWER_NAMES,
+    GROUND_TRUTH,
+    ID_NAMES,
+    REVIEW_NAMES,
+    SURE_ANSWER_NAMES,
+    is_called,
+)
 from slp_lightning.data.formats.options import Layout
 from slp_lightning.data.formats.tables.table import Block
 from slp_lightning.preprocessing.cells import clean_name, loose_name
@@ -38,9 +45,13 @@ def join_rows(
         return block, rows
 
     log.info(f"{path}: several rows are about one item, so {len(block):,} become {len(items):,}.")
-    votes = [_vote([rows[row] for row in item], cutoff or 0.5) for item in items]
+    is_truth = block.cells(GROUND_TRUTH) if GROUND_TRUTH in block.table.columns else [False] * len(block)
+    votes = [
+        _vote([rows[row] for row in item], cutoff if cutoff and not is_truth[item[0]] else 0.5)
+        for item in items
+    ]
     disputed = [item[0] for item, (_, agree) in zip(items, votes, strict=True) if not agree]
-    if disputed and cutoff:
+    if cutoff and (disputed or cutoff > 1):
         marks.used.add("label_cutoff")
     elif disputed:
         log.warning(
@@ -76,6 +87,11 @@ def _varies(values: Sequence[object], items: list[list[int]]) -> int:
     return sum(any(values[row] != values[item[0]] for row in item[1:]) for item in items)
 
 
+def _is_long(items: list[list[int]], block: Block) -> bool:
+    """Whether more items have several rows than chance would give."""
+    return len(items) <= 0.9 * len(block)
+
+
 def _long_table(
     block: Block, rows: list[Answers], layout: Layout, marks: MarkReader
 ) -> tuple[list[list[int]], list[Answers]]:
@@ -90,7 +106,8 @@ def _long_table(
 
     answers = [Mark.YES] * len(rows)
     column = _answer_column(block, layout, items or same_input or apart, marks, bool(items))
-    if column and not has_lists and loose_name(column) in ANSWER_NAMES:
+    names = ANSWER_NAMES if items or _is_long(same_input, block) else ANSWER_NAMES - REVIEW_NAMES
+    if column and not has_lists and loose_name(column) in names:
         items = items or same_input
         layout.unused_columns.remove(column)
         counts = Counter(text for text, row in zip(block.texts(column), rows, strict=True) if len(row) > 1)
@@ -139,14 +156,13 @@ def _answer_column(
     block: Block, layout: Layout, items: list[list[int]], marks: MarkReader, are_joined: bool
 ) -> str | None:
     """A column that may say whether each row's label applies."""
-    is_long = len(items) <= 0.9 * len(block)
     for column in sorted(layout.unused_columns, key=lambda name: loose_name(name) not in ANSWER_NAMES):
         name = loose_name(column)
         said = set(map(marks.read, block.counts(column))) if name in ANSWER_NAMES else {None}
         if name in SURE_ANSWER_NAMES and said & {Mark.NO, Mark.MINUS_ONE, Mark.UNKNOWN}:
             return column
         # The score of a post is the same in all its rows, and the score of a label is not.
-        may_answer = is_long and (name in ANSWER_NAMES or looks_yes_no(block, column))
+        may_answer = _is_long(items, block) and (name in ANSWER_NAMES or looks_yes_no(block, column))
         if (may_answer or (are_joined and None not in said)) and _varies(block.texts(column), items):
             return column
     return None

@@ -102,12 +102,12 @@ class MarkReader:
             self._named.setdefault(_key(""), self._named[_key("nan")])
         self.used: set[str] = set()
 
-    def read(self, text: str) -> Mark | None:
+    def read(self, text: str, are_votes: bool = True) -> Mark | None:
         """The meaning of one value, as far as it does not depend on the others."""
         if self._named and (key := _key(text)) in self._named:
             self.used.add("unclear_labels")
             return self._named[key]
-        if self.cutoff is not None and (votes := read_votes(text)) is not None:
+        if are_votes and self.cutoff is not None and (votes := read_votes(text)) is not None:
             self.used.add("label_cutoff")
             return Mark.YES if votes >= self.cutoff else Mark.NO
         return read_mark(text)
@@ -115,8 +115,10 @@ class MarkReader:
     def settle(self, counts: Mapping[str, int], where: Callable[[str], str]) -> dict[str, Mark]:
         """Yes, no or unknown for each value, given how often each occurs and the place of its first cell."""
         marks, first, totals = {}, dict[Mark, str](), Counter[Mark]()
+        # A cutoff that counts votes would turn every 1 of a plain yes/no table into a no.
+        are_votes = (self.cutoff or 0) <= 1 or any((read_votes(text) or 0) > 1 for text in counts)
         for text, count in counts.items():
-            if (mark := self.read(text)) is None:
+            if (mark := self.read(text, are_votes)) is None:
                 fix = (
                     "--data.label_cutoff 0.5" if read_votes(text) else f"{UNCLEAR_OPTION} yes=VALUE,no=VALUE"
                 )

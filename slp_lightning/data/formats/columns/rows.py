@@ -3,6 +3,7 @@
 import base64
 import logging
 import re
+from bisect import bisect
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -38,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _DATA_URI = re.compile(r"data:image/[\w.+-]+;base64,((?:[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})*+)")
 # Years, counters and Unix times. Eight digits are a date, and so is 03.2024.
-_TIME_AS_NUMBER = re.compile(r"(?!\d{8}$)\d{1,30}|\d{5,30}\.\d+|")
+_TIME_AS_NUMBER = re.compile(r"(?!\d{8}$)\d{1,30}|\d{1,4}\.0|\d{5,30}\.\d+|")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|summe|gesamt|合计", re.IGNORECASE)
 
 
@@ -76,6 +77,10 @@ class InputReader:
             return block.texts(self.layout.id_column)
         if (above := block.table.rows_above) is not None:
             return [str(number - above) for number in block.numbers]
+        if empty := block.table.empty_rows:
+            return [
+                str(row + bisect(empty, number)) for row, number in enumerate(block.numbers, rows_before + 1)
+            ]
         return [str(row + 1) for row in block.positions or ()] or row_numbers(len(block), rows_before + 1)
 
     def describe(self) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from bisect import bisect
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -37,7 +38,7 @@ def table_from_grid(source: InputFile, grid: Iterator[Record], delimiter: str | 
     In delimited text, a row of another length than the header is refused. A sheet's rows end where they like.
     """
     path, has_header = source.path, source.options.header
-    grid = _without_empty_rows(path, grid)
+    grid = _without_empty_rows(path, grid, empty_rows := list[int](), is_sheet=not delimiter)
     if not (head := list(islice(grid, HEAD_ROWS))):
         raise InputError(f"{path} is empty.")
     rows = [list(map(cell_text, cells)) for _, cells in head]
@@ -69,10 +70,17 @@ def table_from_grid(source: InputFile, grid: Iterator[Record], delimiter: str | 
     if (sum(map(bool, names)) or len(names)) == 1:
         # With one column, a blank line is a row whose cell is empty.
         table.rows_above = head[start - 1][0] if start else 0
+    elif not source.need_labels:
+        # A prediction is joined to its row by number, so the numbers must not close up.
+        del empty_rows[: bisect(empty_rows, head[max(start - 1, 0)][0])]
+        table.empty_rows = empty_rows
     return table
 
 
-def _without_empty_rows(path: Path, grid: Iterator[Record]) -> Iterator[Record]:
+def _without_empty_rows(
+    path: Path, grid: Iterator[Record], empty_rows: list[int], is_sheet: bool
+) -> Iterator[Record]:
+    """The rows that have content. `empty_rows` collects the others, except for blank lines."""
     started, pending, skipped = False, 0, 0
     for number, cells in grid:
         # A lone "" is how a file of one column writes an empty text.
@@ -81,6 +89,8 @@ def _without_empty_rows(path: Path, grid: Iterator[Record]) -> Iterator[Record]:
             yield number, cells
         else:
             pending += started
+            if is_sheet or len(cells) > 1:
+                empty_rows.append(number)
     if skipped:
         log.info(f"{path}: empty rows are skipped ({skipped:,}).")
 

@@ -36,6 +36,7 @@ class Table:
         unit: What the numbers of the records count, for messages.
         min_rows: How many rows it is known to have before any is read.
         rows_above: If empty rows count towards the row numbers that serve as ids, how many precede the first.
+        empty_rows: The numbers of the rows with only empty cells that have been skipped below the header.
         unnamed: The columns that the file gave no name, and the indexes of pandas.
         repeated: The names that the file gave to more than one column.
         label_candidates: The columns that its format offers as the labels.
@@ -51,6 +52,7 @@ class Table:
     unit: str = "row"
     min_rows: int = 0
     rows_above: int | None = None
+    empty_rows: list[int] = field(default_factory=list)
     unnamed: frozenset[str] = frozenset()
     repeated: frozenset[str] = frozenset()
     label_candidates: list[str] = field(default_factory=list)
