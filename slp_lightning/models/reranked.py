@@ -54,7 +54,9 @@ class Reranked(Scorer):
 
     def set_stage(self, stage: Stage) -> None:
         # By way of the stored form, which is rounded, so that the model is the same before and after saving.
-        self.stage = _restore_stage(_describe_stage(stage), stage.sources)
+        # New sources, as the fitted ones still hold what they noted of each training row.
+        sources = [type(source)(**describe(source)["init_args"]) for source in stage.sources]
+        self.stage = _restore_stage(_describe_stage(stage), sources)
 
     @property
     def is_calibrated(self) -> bool:  # type: ignore[override]

@@ -1,12 +1,15 @@
 """Secrets are planted in the training rows, and looked for in every byte and array that is shipped."""
 
+import io
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from starlette.testclient import TestClient
 
 from slp_lightning import MultiLabelClassifier, Predictor, finish, keep_rows
@@ -221,3 +224,18 @@ def test_a_table_with_nothing_that_may_be_stored_is_refused():
     copies = FeatureTable(np.array([[0], [1]] * 9, dtype=np.float32), ["ward"], {"ward": ["a", "b"]})
     with pytest.raises(InputError, match="--keep_rows"):
         FeatureEncoder().setup(copies)
+
+
+@pytest.mark.parametrize("recipe", ["auto/text", "auto/many_labels"])
+def test_a_pickled_estimator_holds_nothing_by_row_but_the_hashes(recipe):
+    class Shapes(pickle.Pickler):
+        def persistent_id(self, value):
+            if (isinstance(value, np.ndarray) or sparse.issparse(value)) and num_rows in value.shape:
+                by_row.append(value)
+
+    rows, by_row = texts()[1], []
+    model = MultiLabelClassifier(recipe, QUICK | (POOR if recipe == "auto/text" else {}), progress_bar=False)
+    num_rows = model.fit(*zip(*rows, strict=True)).model_.num_rows
+    Shapes(content := io.BytesIO()).dump(model)
+    assert model.model_.scorer.stage.sources and all(one is model.model_.trained_rows for one in by_row)
+    assert not [secret for secret in SECRETS if secret.encode() in content.getvalue().lower()]
