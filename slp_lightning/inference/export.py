@@ -2,6 +2,7 @@
 
 import re
 import sys
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from shutil import rmtree
@@ -13,7 +14,7 @@ from PIL import Image
 
 from slp_lightning import __version__
 from slp_lightning.errors import InputError
-from slp_lightning.inference.explain import reads_names
+from slp_lightning.inference.explain import is_linear_table, reads_names
 from slp_lightning.inference.graphs import Converter, has_own_preprocessing, is_sparse_linear, write_graph
 from slp_lightning.inference.model import FinishedModel
 from slp_lightning.inference.predictor import Predictor
@@ -179,14 +180,21 @@ def _write_runtime(model: FinishedModel, networks: list[Network], folder: Path, 
         scorer=scorer,
         reads_names=reads_names(model.scorer),
         keeps_rows=model.keeps_rows,
+        is_linear_table=is_linear_table(model.scorer),
     )
     converter.libraries |= {"python-dateutil"} if predictor.schema.dates else set()
     save(contents, folder)
     write_package(folder)
     # The versions with which the samples are checked.
-    pins = [f"{name}=={version(name).partition('+')[0]}\n" for name in sorted(converter.libraries)]
+    pins = [f"{name}=={_version(name)}\n" for name in sorted(converter.libraries)]
     (folder / requirements).write_text("".join(pins) + _FOR_SERVING, encoding="utf-8")
     _write_samples(folder, predictor)
+
+
+def _version(library: str) -> str:
+    # ONNX Runtime is also installed under other names, such as onnxruntime-gpu.
+    found = import_module(library).__version__ if library == "onnxruntime" else version(library)
+    return found.partition("+")[0]
 
 
 def _public_layout(layout: dict[str, Any]) -> dict[str, Any]:

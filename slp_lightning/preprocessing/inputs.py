@@ -2,9 +2,9 @@
 
 import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -15,22 +15,35 @@ Kind: TypeAlias = Literal["text", "image", "table"]
 Value: TypeAlias = float | datetime | tuple[str, ...]
 """A number, a date, or the categories in a cell. A cell that is empty has none."""
 EPOCH = datetime(1970, 1, 1)
+# Databases write the calendar's last moment for "never", which must not be rounded past its end.
+_FIRST_DAY, _LAST_DAY = (datetime.min - EPOCH).days, (datetime.max - EPOCH).days
 _ORIENTATION = 0x0112  # The EXIF tag.
 
 
 class MixedRow(str):
-    """A text with the `cells` of the row's feature columns. To whatever reads only text, it is that text."""
+    """A text with the `cells` of the row's feature columns. To whatever reads only text, it is that text.
+
+    `gaps` are its places at which reading has dropped a character of what was written.
+    """
 
     cells: dict[str, Value]
+    gaps: Sequence[int]
 
-    def __new__(cls, text: str, cells: dict[str, Value] | None = None) -> "MixedRow":
+    def __new__(
+        cls, text: str, cells: dict[str, Value] | None = None, gaps: Sequence[int] = ()
+    ) -> "MixedRow":
         row = super().__new__(cls, text)
-        row.cells = cells or {}
+        row.cells, row.gaps = cells or {}, gaps
         return row
 
 
 def cells_of(text: object) -> dict[str, Value]:
     return text.cells if isinstance(text, MixedRow) else {}
+
+
+def as_datetime(days: float) -> datetime:
+    """The moment so many days after `EPOCH`."""
+    return EPOCH + timedelta(seconds=round(min(max(float(days), _FIRST_DAY), _LAST_DAY) * 86_400))
 
 
 def value_text(value: Value) -> str:
@@ -59,6 +72,13 @@ class FeatureTable:
 
     def take(self, indices: np.ndarray) -> "FeatureTable":
         return replace(self, values=self.values[indices])
+
+    def shown(self, column: int, value: float, dates: Container[str]) -> str:
+        """A cell as `name = value`. `dates` are the columns that hold days since 1970."""
+        if (name := self.names[column]) in dates:
+            return f"{name} = {as_datetime(value).date()}"
+        categories = self.categories.get(name)
+        return f"{name} = {categories[int(value)] if categories else format(value, '.6g')}"
 
 
 @dataclass(frozen=True)

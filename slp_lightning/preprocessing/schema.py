@@ -1,8 +1,8 @@
 """How a row is read. Files, DataFrames, dicts and requests all pass through this, so they mean the same."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal
 
@@ -19,12 +19,10 @@ from slp_lightning.preprocessing.cells import (
     loose_name,
     read_numbers,
 )
-from slp_lightning.preprocessing.inputs import EPOCH, MixedRow, Value
+from slp_lightning.preprocessing.inputs import MixedRow, Value, as_datetime
 from slp_lightning.preprocessing.words import as_texts
 
 ColumnType = Literal["text", "number", "date", "category", "list"]
-# Databases write the calendar's last moment for "never", which must not be rounded past its end.
-_CALENDAR = (datetime.min - EPOCH).days, (datetime.max - EPOCH).days
 
 
 @dataclass
@@ -78,13 +76,17 @@ class Schema:
         names: Sequence[str] | None = None,
     ) -> list[str]:
         """A text model's inputs. Features come along as the `cells` of each, perhaps under other `names`."""
-        columns = [map(as_text, cells_of(name)) for name in self.text_columns or ["text"]]
-        texts = ["\n".join(filter(None, parts)) for parts in zip(*columns, strict=True)]
+        columns = [map(_read_text, cells_of(name)) for name in self.text_columns or ["text"]]
+        texts = [
+            "\n".join(filter(None, parts)) if parts[1:] else parts[0] for parts in zip(*columns, strict=True)
+        ]
         if not self.feature_names:
             return texts
         values = [self._values(one, cells_of(one), partial(where, column=one)) for one in self.feature_names]  # type: ignore[call-arg]
         return [
-            MixedRow(text, dict(zip(names or self.feature_names, row, strict=True)))
+            MixedRow(
+                text, dict(zip(names or self.feature_names, row, strict=True)), getattr(text, "gaps", ())
+            )
             for text, *row in zip(texts, *values, strict=True)
         ]
 
@@ -98,7 +100,7 @@ class Schema:
                 f"This model reads the columns {some_of(self.types(), 20)}. Give each row by column name, "
                 "as a dict or an object; a value that is not known may be left empty."
             )
-        return [text if isinstance(text, MixedRow) else as_text(text) for text in as_texts(inputs)]
+        return [text if isinstance(text, MixedRow) else _read_text(text) for text in as_texts(inputs)]
 
     def _values(self, name: str, cells: Sequence[Any], where: Where) -> Sequence[Value]:
         if name in self.lists:
@@ -108,12 +110,18 @@ class Schema:
             return [(value,) if value else () for value in map(as_category, cells)]
         numbers = self.quantities(name, cells, where)
         if name in self.dates:
-            return [
-                () if np.isnan(days) else EPOCH + timedelta(seconds=round(days * 86_400))
-                for days in numbers.clip(*_CALENDAR)
-            ]
+            return [() if np.isnan(days) else as_datetime(days) for days in numbers]
         # In float32, so that it does not matter in which precision a file stored them.
         return [() if np.isnan(number) else number for number in numbers.astype(np.float32).tolist()]
+
+
+def _read_text(cell: Any) -> str:
+    """`as_text`, which remembers where it has dropped leading space and carriage returns."""
+    text = as_text(cell)
+    if not isinstance(cell, str) or not (cell[:1].isspace() or "\r\n" in cell):
+        return text
+    returns = [match.start() - count for count, match in enumerate(re.finditer("\r\n", cell.strip()))]
+    return MixedRow(text, gaps=[0] * (len(cell) - len(cell.lstrip())) + returns)
 
 
 def place(row: int, column: str) -> str:

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -67,7 +68,7 @@ def confident_mistakes(outcomes: Outcomes, count: int) -> list[Mistake]:
 def preview(rows: Rows, row: int) -> tuple[str, Image.Image | None]:
     """Enough of a row to recognise it: some text, or else a thumbnail."""
     if rows.kind != "image":
-        text = input_text(rows.inputs, row)
+        text = input_text(rows.inputs, row, rows.layout)
         more = f" [{len(text) - _MOST_TEXT:,} more characters are in the file]" if text[_MOST_TEXT:] else ""
         return " ".join(text[:_MOST_TEXT].split()) + more, None
     try:
@@ -78,21 +79,18 @@ def preview(rows: Rows, row: int) -> tuple[str, Image.Image | None]:
     return "", picture
 
 
-def input_text(inputs: Inputs, row: int) -> str:
+def input_text(inputs: Inputs, row: int, layout: Mapping[str, Any]) -> str:
     """A row's text, the path of its image, or its first features."""
     if not isinstance(inputs, FeatureTable):
         return str(inputs[row])
     values = dense(inputs.values[[row]])[0]
     # Of sparse features, such as word counts, only those that are present say anything.
     is_sparse = np.count_nonzero(values) < len(values) / 2 and len(values) > _FEATURES
-    columns, parts = np.flatnonzero(values) if is_sparse else np.arange(len(values)), []
-    for column in columns[:_FEATURES]:
-        name, value = inputs.names[column], values[column]
-        if np.isnan(value):
-            parts.append(f"{name} missing")
-        else:
-            categories = inputs.categories.get(name)
-            parts.append(f"{name} = {categories[int(value)] if categories else format(value, '.4g')}")
+    columns, dates = np.flatnonzero(values) if is_sparse else np.arange(len(values)), layout.get("dates", ())
+    parts = [
+        f"{inputs.names[at]} missing" if np.isnan(values[at]) else inputs.shown(at, values[at], dates)
+        for at in columns[:_FEATURES]
+    ]
     more = f" and {len(columns) - len(parts):,} more" if len(columns) > len(parts) else ""
     return (", ".join(parts) or "Every feature is 0.") + more
 

@@ -61,6 +61,7 @@ class Contents(DecisionRule):
     schema: Schema | None = None
     layout: dict[str, Any] | None = None
     batch_size: int = 32
+    is_linear_table: bool = False
 
 
 class Model(BasePredictor):
@@ -90,7 +91,8 @@ class Model(BasePredictor):
             dates=self.schema.dates,
             truncations=truncations(stored.scorer),
             linear=[part for part in parts_of(stored.scorer) if isinstance(part, SparseLinear)],
-            is_exact=isinstance(stored.scorer, SparseLinear) and not stored.scorer.feed.embedder,
+            is_exact=stored.is_linear_table
+            or (isinstance(stored.scorer, SparseLinear) and not stored.scorer.feed.embedder),
         )
 
     def _score(self, inputs: Inputs, batches: list[np.ndarray]) -> Iterator[np.ndarray]:

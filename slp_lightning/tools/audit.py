@@ -83,7 +83,7 @@ def _list_suspects(folder: RunFolder, output: Path, top: int) -> RunResult:
     out_of_fold = folder.read_record().get("out_of_fold", bool(model.config.get("threshold_folds")))
     try:
         inputs, positions = _held_out_inputs(model, folder, ids, out_of_fold)
-        columns["input"] = [input_text(inputs, positions[row]) for row in rows]
+        columns["input"] = [input_text(inputs, positions[row], model.layout) for row in rows]
     except InputError as error:
         log.warning("%s has no input column, as the run's rows cannot be read again. %s", output, error)
     write_table(output, list(columns), zip(*columns.values(), strict=True))
@@ -182,8 +182,8 @@ def _list_next_rows(
 
     likely = np.take_along_axis(labels[chosen], np.argsort(-probs[chosen])[:, :_LIKELY_LABELS], axis=1)
     lines = [
-        (rows[at][0], [model.label_names[label] for label in three], input_text(*rows[at][1:]))
-        for at, three in zip(chosen, likely, strict=True)
+        (id_, [model.label_names[label] for label in three], input_text(inputs, row, model.layout))
+        for (id_, inputs, row), three in zip((rows[at] for at in chosen), likely, strict=True)
     ]
     write_table(output, ["id", "likely_labels", "input"], lines)
     summary = (

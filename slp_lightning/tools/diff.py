@@ -96,7 +96,7 @@ def _row_changes(predicted: list[sparse.csr_array], rows: Rows) -> Iterator[RowC
     for row, *labels in zip(changed.tolist(), *(one[changed].tolil().rows for one in matrices), strict=True):
         added, removed, true = ([rows.label_names[label] for label in some] for some in labels)
         gain = sum(1 if (name in true) == (name in added) else -1 for name in added + removed)
-        yield RowChange(rows.ids[row], gain, added, removed, true, input_text(rows.inputs, row))
+        yield RowChange(rows.ids[row], gain, added, removed, true, input_text(rows.inputs, row, rows.layout))
 
 
 @dataclass(frozen=True)
@@ -166,7 +166,7 @@ def diff_models(
     predicted, f1s, resampled = [], [], []
     for model, inputs, own in ((old, old_inputs, old_names), (new, rows.inputs, new_names)):
         logits, thresholds = _logits_and_thresholds(model, Chunk(inputs, rows.ids), names)
-        scores = Scores.of_rows(logits, truth.targets, truth.unknown)
+        scores = Scores.of_rows(logits, truth.targets, truth.unknown).grouped(rows.groups)
         with stage("Comparing the scores"):
             given = (cells := scores.cells()).predicted(thresholds)
             f1 = defined(precision_recall_f1(*confusion(given, cells.truth))[2])

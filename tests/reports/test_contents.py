@@ -71,9 +71,12 @@ def test_the_surest_mistakes_come_first_and_unknown_targets_are_none():
 
 def test_features_are_shown_by_name():
     dense = FeatureTable(np.array([[1.5, np.nan, 1]]), ["size", "age", "hue"], {"hue": ["red", "green"]})
-    assert input_text(dense, 0) == "size = 1.5, age missing, hue = green"
+    assert input_text(dense, 0, {}) == "size = 1.5, age missing, hue = green"
+    assert input_text(dense, 0, {"dates": {"size": None}}).startswith("size = 1970-01-02, ")
+    never = FeatureTable(np.float32([[2_932_896.99999]]), ["ends"])
+    assert input_text(never, 0, {"dates": {"ends": None}}) == "ends = 9999-12-31"
     words = sparse.csr_array(([1.0, 3.0], ([0, 0], [4, 17])), shape=(1, 30))
-    assert input_text(FeatureTable(words, [f"w{n}" for n in range(30)]), 0) == "w4 = 1, w17 = 3"
+    assert input_text(FeatureTable(words, [f"w{n}" for n in range(30)]), 0, {}) == "w4 = 1, w17 = 3"
 
 
 def test_calibration_agrees_with_scikit_learn():

@@ -133,12 +133,13 @@ def test_a_model_of_short_texts_finds_the_phrase_in_a_long_one_and_says_where():
     assert result.metrics["test/micro_f1"] >= 0.95
     export(result.files["model"], "exported")
     phrase = PHRASES["t2"].upper().replace(" ", " -  ")
-    text = f"Ｏ ﬁne ½ İ, {'qqq ' * 300}{phrase}. qqq"
+    text = f"\r\n  Ｏ ﬁne\r\n\r\n½ İ, {'qqq ' * 300}\r\n{phrase}\r\nqqq"
     for model in (Predictor.load(result.files["model"]), Model("exported")):
         (prediction,) = model.explain([text])
         found = prediction.explanations["t2"]["phrase"]
         assert prediction.labels == ["t2"] and found["text"] == text[found["start"] : found["end"]]
         assert found["text"] in phrase and found["start"] > 1200
+        assert model.explain([{"text": text}]) == [prediction]
 
 
 def test_a_model_of_short_texts_is_not_misled_by_its_phrases_lone_words_in_a_long_one():

@@ -13,6 +13,7 @@ from sklearn.metrics import average_precision_score, f1_score
 from slp_lightning import Predictor
 from slp_lightning.cli import main
 from slp_lightning.data.files import TextFiles
+from slp_lightning.data.formats import ReadOptions
 from slp_lightning.inference.model import FinishedModel
 from slp_lightning.tools.diff import diff_models
 from slp_lightning.utils.checkpoints import read_checkpoint
@@ -177,3 +178,17 @@ def test_diff_leaves_out_validation_rows_and_refuses_what_it_cannot_compare(trai
     assert "share no label" in refusal(capsys, "diff", home / "old", "other.ckpt", "--data.test", "x.csv")
     strange = write_csv("strange.csv", HEADER, [[1, "some words", "other"], [2, "more words", "else"]])
     assert "No new row" in refusal(capsys, "diff", home / "old", home / "new", "--data.test", strange)
+
+
+def test_rows_of_one_group_are_not_independent_evidence(home):
+    model = FinishedModel.load(home / "old/best.ckpt")
+    model.thresholds[model.label_names.index("login")] = 1e9
+    model.save("bad.ckpt")
+    lines = lines_of(write_texts(Path("fresh.csv"), 12, seed=5))
+
+    def width(copies, **options):
+        write_csv("fresh.csv", HEADER, lines * copies)
+        diff = diff_models(home / "old", Path("bad.ckpt"), "fresh.csv", reading=ReadOptions(**options))
+        return np.ptp(diff.metrics["micro_f1"].interval)
+
+    assert width(25, group_column="id") == pytest.approx(width(1), rel=0.25) and width(25) < width(1) / 3

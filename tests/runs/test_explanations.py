@@ -1,8 +1,10 @@
 """The reasons for a label, for each kind of model."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 from scipy import sparse
@@ -10,6 +12,7 @@ from scipy.special import logit
 
 from slp_lightning import Predictor
 from slp_lightning.preprocessing.inputs import FeatureTable
+from slp_lightning.runtime import Model
 from slp_lightning.runtime.explain.occlusion import Features, Words, occlude
 from tests.reranking.topics import topic_rows
 from tests.runs.support import read_csv, run, write_recipe, write_table
@@ -136,6 +139,10 @@ def test_a_linear_table_model_names_its_own_terms(tmp_path):
     )
     term = pytest.approx(weight * (170 - column.mean()) / column.std(), abs=1e-3)
     assert why["exact"] and why["evidence"][0] == {"part": "a = 170", "weight": term}
+    run("export", "--ckpt_path", "run/best.ckpt", "--output", "exported")
+    exported = Model("exported").explain([row])[0].explanations["billing"]
+    assert exported["exact"] and exported["evidence"][0] == {"part": "a = 170", "weight": term}
+    assert f"onnxruntime=={onnxruntime.__version__}\n" in Path("exported/requirements.txt").read_text()
 
 
 def test_predict_explains_a_table_file(trained, tmp_path):

@@ -5,6 +5,7 @@ way, an explanation costs at most about ten predictions.
 """
 
 import json
+from bisect import bisect, bisect_left
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict
@@ -175,7 +176,7 @@ class Explainer:
             why = Explanation(
                 evidence=_weightiest(shown, own),
                 exact=self.is_exact,
-                phrase=Phrase(text=parts.whole[at], start=at.start, end=at.stop) if at else None,
+                phrase=_phrase(parts.whole, at) if at else None,
                 name_match=self._name_match(text, name) if text else None,
                 similar_rows=None if cosines is None else self._similar_rows(cosines, name),
             )
@@ -202,6 +203,13 @@ class Explainer:
             for at in nearest
             if cosines[at] > 0
         ]
+
+
+def _phrase(text: str, at: slice) -> Phrase:
+    gaps = getattr(text, "gaps", ())
+    return Phrase(
+        text=text[at], start=at.start + bisect(gaps, at.start), end=at.stop + bisect_left(gaps, at.stop)
+    )
 
 
 def _weightiest(names: list[str], weights: np.ndarray) -> list[WeightedPart]:

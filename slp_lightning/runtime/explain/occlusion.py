@@ -4,7 +4,6 @@ import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Sequence
-from datetime import timedelta
 from functools import cached_property
 from itertools import pairwise, product
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from slp_lightning.preprocessing.inputs import EPOCH, FeatureTable, Inputs, MixedRow, cells_of, value_text
+from slp_lightning.preprocessing.inputs import FeatureTable, Inputs, MixedRow, cells_of, value_text
 from slp_lightning.preprocessing.words import WORD_PATTERN, split_words
 
 _SPACES = re.compile(" +")
@@ -121,13 +120,7 @@ class Features(Parts):
 
     @cached_property
     def names(self) -> list[str]:
-        def shown(name: str, value: float) -> str:
-            if name in self._dates:
-                return f"{name} = {(EPOCH + timedelta(days=float(value))).date()}"
-            categories = self.whole.categories.get(name)
-            return f"{name} = {categories[int(value)] if categories else format(value, '.6g')}"
-
-        return [shown(self.whole.names[column], self._values[column]) for column in self._columns]
+        return [self.whole.shown(column, self._values[column], self._dates) for column in self._columns]
 
     def without(self, groups: Sequence[Sequence[int]]) -> FeatureTable:
         rows = np.tile(self._values, (len(groups), 1))
