@@ -22,7 +22,7 @@ class SLPTrainer(Trainer):
     """A `transformers.Trainer` that applies `loss` to the model's logits and the batch's `labels`.
 
     SLP's statistics are updated by training steps only. They are saved beside the weights, and come back on
-    a resume. The model itself is left as it is, so `from_pretrained` opens it as usual.
+    a resume. The model keeps its class, so `from_pretrained` and `pipeline` open it as usual.
 
     Args:
         loss: A loss that has been set up with the training labels.
@@ -39,6 +39,8 @@ class SLPTrainer(Trainer):
         if list(loss.parameters()):
             raise InputError("SLPTrainer cannot train a loss's own parameters, such as LC's: choose another.")
         self.loss = loss.to(self.args.device)
+        # The Trainer would drop the labels for a model that does not take them itself.
+        self.label_names: list[str] = self.label_names or ["labels"]
         # The loss is that of one batch, so the Trainer has to average it over an accumulation.
         self.model_accepts_loss_kwargs = False
 
@@ -74,6 +76,9 @@ class SLPTrainer(Trainer):
             raise InputError(
                 f"The batch has only {list(inputs)}: add `labels`, with a 0 or 1 for each label."
             )
+        if hasattr(config := getattr(self.model, "config", None), "problem_type"):
+            # The model would find this out from the labels. Without it, a pipeline applies softmax.
+            config.problem_type = "multi_label_classification"  # type: ignore[union-attr]
         outputs = model(**{name: value for name, value in inputs.items() if name != "labels"})
         if not isinstance(outputs, Mapping):
             outputs = {"logits": outputs[0] if isinstance(outputs, tuple) else outputs}

@@ -82,3 +82,17 @@ def test_what_it_cannot_do_is_refused(tmp_path):
         trainer_in(tmp_path, set_up(perturbation=LC()))
     with pytest.raises(InputError, match="SLPTrainer did not save it"):
         trainer_in(tmp_path, slp_loss()).train(str(tmp_path))
+
+
+def test_the_saved_model_says_that_its_labels_do_not_compete(trained):
+    config = BertConfig.from_pretrained(f"{trained.args.output_dir}/checkpoint-2")
+    assert config.problem_type == "multi_label_classification"
+
+
+def test_a_model_need_not_take_the_labels(tmp_path):
+    rows = [{"input": 2 * labels - 1, "labels": labels} for labels in TARGETS]
+    args = TrainingArguments(tmp_path, learning_rate=0.1, use_cpu=True, report_to="none", disable_tqdm=True)
+    trainer = SLPTrainer(torch.nn.Linear(6, 6), args, loss=slp_loss(), train_dataset=rows, eval_dataset=rows)
+    before = trainer.evaluate()["eval_loss"]
+    trainer.train()
+    assert trainer.evaluate()["eval_loss"] < before / 2
