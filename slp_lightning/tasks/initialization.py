@@ -71,17 +71,22 @@ def build_network(network: Network, train: Rows, init_from: str | None) -> None:
 
 @torch.no_grad()
 def init_biases(head: Head, loss: MultiLabelLoss, train: Rows) -> None:
-    """Initialise each label's bias where the loss has zero gradient. For BCE, the head has done so itself.
+    """Initialise each label's bias where the loss has zero gradient. For BCE, that is its log-odds.
 
     A bias moves slowly, so the weights would otherwise have to carry the difference, at a cost to the
     ranking. Only a bias at its label's log-odds is moved: not a random one, nor one from an earlier model.
     """
+    is_off = np.ones(len(train.label_names), dtype=bool)
     if type(loss.base) is BCE and loss.weighting is None and loss.perturbation is None:
+        # The head took unknown targets for negatives. That suits a new label, whose rows were picked for it.
+        is_off = ~train.is_new & (False if train.unknown is None else train.unknown.sum(axis=0) > 0)
+    if not is_off.any():
         return
     log_odds = prior_log_odds(train.targets)
     for name, bias in head.named_parameters():
         is_by_label = name.endswith("bias") and bias.shape == log_odds.shape
-        if is_by_label and (at_log_odds := bias == log_odds.to(bias)).any() and bias.any():
+        if is_by_label and bias.any():
+            at_log_odds = (bias == log_odds.to(bias)) & torch.as_tensor(is_off, device=bias.device)
             bias.copy_(loss.starting_logits().to(bias).where(at_log_odds, bias))
 
 
