@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class WeightAverage(Callback):
-    """Puts the average in the place of the trained weights whenever the task is validated or saved.
+    """Puts the average in the place of the trained weights for validation, and at the end of an epoch.
 
     Lightning's `WeightAveraging` swaps them back before the epoch ends, when the best epoch is saved.
 
@@ -21,6 +21,11 @@ class WeightAverage(Callback):
         self.steps, self.swapped = 0, False
         self.spare: list[Tensor] = []
         """The average, or the trained weights while the average is in the task."""
+
+    def setup(self, trainer: Trainer, task: LightningModule, stage: str) -> None:
+        if stage == "fit":
+            # The weights may have changed since the last fit. A resume restores its state after this.
+            self.steps, self.swapped, self.spare = 0, False, []
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps, "swapped": self.swapped, "spare": self.spare}

@@ -90,7 +90,7 @@ class SLPCallback(Callback):
     def _give_labels(self, module: LightningModule) -> None:
         # A loss that has these labels keeps its statistics, so that a second fit continues the first.
         for loss in (losses := slp_losses(module)):
-            if self.labels is None or _same_labels(self.labels, loss.train_labels):
+            if self.labels is None or self.labels.same_as(loss.train_labels):
                 continue
             if loss.train_labels is not None and len(losses) > 1:
                 raise InputError(
@@ -106,12 +106,6 @@ class SLPCallback(Callback):
     def _remove_hooks(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()
-
-
-def _same_labels(given: TrainingLabels, held: TrainingLabels | None) -> bool:
-    if held is None or held.positives.shape != given.positives.shape:
-        return False
-    return not ((given.positives != held.positives).nnz or (given.unknown != held.unknown).nnz)
 
 
 def slp_losses(module: nn.Module) -> list[MultiLabelLoss]:

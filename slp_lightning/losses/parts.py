@@ -80,6 +80,11 @@ class TrainingLabels:
         """The share of rows that have each label, from the clamped counts: never 0 or 1."""
         return self.clamped_counts / np.maximum(self.label_counts + self.negative_counts, 2)
 
+    def same_as(self, other: "TrainingLabels | None") -> bool:
+        if other is None or other.positives.shape != self.positives.shape:
+            return False
+        return not ((self.positives != other.positives).nnz or (self.unknown != other.unknown).nnz)
+
     def blocks(self, what: str) -> Iterator[tuple[Tensor, Tensor]]:
         """The targets, and where they are known, as boolean tensors of a few rows at a time."""
         height = max(_BLOCK_ENTRIES // self.num_labels, 1)
@@ -284,6 +289,8 @@ def _read_loader(loader: data.DataLoader[Any]) -> tuple[sparse.csr_array, sparse
     targets, unknown = [], []
     for batch in each_row_once(loader):
         values, mask = _targets_and_mask(batch)
+        # Something of another shape, such as the rows' numbers, is no mask.
+        mask = mask if np.shape(mask) == np.shape(values) else None
         targets.append(_sparse(values, "A batch's targets"))
         unknown.append(sparse.csr_array(targets[-1].shape if mask is None else np.asarray(mask == 0)))
     if not targets:
@@ -293,12 +300,11 @@ def _read_loader(loader: data.DataLoader[Any]) -> tuple[sparse.csr_array, sparse
 
 def _targets_and_mask(batch: Any) -> tuple[Any, Any]:
     if isinstance(batch, Mapping) and ("targets" in batch or "labels" in batch):
-        return batch.get("targets", batch.get("labels")), None
+        return batch.get("targets", batch.get("labels")), batch.get("mask")
     if hasattr(batch, "targets"):
         return batch.targets, getattr(batch, "mask", None)
     if isinstance(batch, Sequence) and len(batch) in (2, 3):
-        # A third item of another shape, such as the rows' numbers, is no mask.
-        return batch[1], batch[2] if len(batch) == 3 and np.shape(batch[2]) == np.shape(batch[1]) else None
+        return batch[1], batch[2] if len(batch) == 3 else None
     raise InputError(
         "The DataLoader gives neither (inputs, targets[, mask]) nor dicts with `labels` or `targets`: "
         "give the training labels as a matrix instead."

@@ -27,6 +27,7 @@ from slp_lightning.errors import InputError
 from slp_lightning.evaluation.scores import Scores
 from slp_lightning.inference.model import FinishedModel
 from slp_lightning.losses import SLP, MultiLabelLoss
+from slp_lightning.losses.parts import TrainingLabels
 from slp_lightning.models.encoders import Encoder
 from slp_lightning.models.heads import DirectHead, Head, LinearHead, SparseLinearHead
 from slp_lightning.models.name_evidence import NameEvidence
@@ -242,7 +243,10 @@ class MultiLabelTask(ScoringTask):
         if earlier:
             self.model.inherited_rows = earlier.seen_rows
             self.model.keeps_rows |= earlier.keeps_rows
-        self.loss.setup(train.targets, with_presumed_negatives(train).unknown)
+        labels = TrainingLabels(train.targets, with_presumed_negatives(train).unknown)
+        # A second fit on the same labels continues the loss's statistics, as it does the weights.
+        if not (earlier and labels.same_as(self.loss.train_labels)):
+            self.loss.setup(labels.positives, labels.unknown)
         self._train_rows = data.splits.train
         self._choose_learned_labels()
 

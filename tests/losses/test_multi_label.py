@@ -191,3 +191,14 @@ def test_a_loss_is_built_from_yaml():
     parsed.setup(long_tailed(60))
     built = set_up(Focal(scale=0.5), Rebalanced(), SLP(v=3, solver="fixed", characteristics=["variance"]))
     assert torch.equal(step(parsed, *batch()), step(built, *batch()))
+
+
+def test_a_mask_is_found_in_a_batch_that_is_a_dict():
+    rows = [{"labels": torch.tensor([1.0, 0]), "mask": torch.tensor([True, False])}] * 3
+    assert TrainingLabels(DataLoader(rows, 2)).negative_counts.tolist() == [0, 0]
+
+
+def test_a_loop_that_trains_in_evaluation_mode_is_told_so():
+    slp = set_up(perturbation=SLP(), train_targets=torch.eye(3)).eval().perturbation
+    with pytest.warns(UserWarning, match="SLP is off"):
+        slp.update(torch.zeros(3, 3, requires_grad=True), torch.eye(3))

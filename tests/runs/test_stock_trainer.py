@@ -196,6 +196,34 @@ def test_a_plain_loader_trains_and_is_scored_exactly_with_a_users_metrics(make_t
     np.testing.assert_allclose(mine, logits[trainer.global_rank :: trainer.world_size], atol=1e-5)
 
 
+def test_a_second_fit_continues_the_statistics_of_the_same_labels():
+    def fit(task, count):
+        Trainer(accelerator="cpu", max_epochs=1).fit(task, DataLoader(TensorDataset(*vectors(count)), 8))
+        return int(task.loss.perturbation.coefficients.variance.counts[-1].sum())
+
+    task = TableTask(FeatureEncoder(), loss=MultiLabelLoss(perturbation=SLP()))
+    first, other = (vectors(count)[1].sum() for count in (40, 24))
+    assert [fit(task, 40), fit(task, 40), fit(task, 24)] == [first, 2 * first, other]
+
+
+def test_a_second_fit_averages_from_the_weights_that_it_finds():
+    task, loader = TableTask(FeatureEncoder(), average_epochs=1), DataLoader(TensorDataset(*vectors(40)), 8)
+    Trainer(accelerator="cpu", max_epochs=1).fit(task, loader)
+    weight = task.scorer.head.output.weight.data.fill_(7)
+    Trainer(accelerator="cpu", max_epochs=1).fit(task, loader)
+    assert weight.min() > 6.9
+
+
+def test_a_bias_starts_at_the_log_odds_among_the_known_targets():
+    features, targets = vectors(40)
+    known = torch.ones_like(targets, dtype=torch.bool)
+    known[10:, 0] = False
+    task = TableTask(FeatureEncoder(), LinearHead(prior_bias=True), optimizer=partial(torch.optim.SGD, lr=0))
+    Trainer(accelerator="cpu", max_steps=1).fit(task, DataLoader(TensorDataset(features, targets, known), 8))
+    expected = (((targets * known).sum(0) + 0.5) / (((1 - targets) * known).sum(0) + 0.5)).log()
+    torch.testing.assert_close(task.scorer.head.output.bias.data, expected)
+
+
 def test_overfit_batches_repeats_the_same_batch():
     write_files()
     seen = []

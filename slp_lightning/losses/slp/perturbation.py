@@ -1,5 +1,6 @@
 """SLP as a part of a loss."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
@@ -150,6 +151,11 @@ class SLP(Perturbation):
         The arguments are those of the loss. In evaluation mode this does nothing.
         """
         if not self.training:
+            if logits.requires_grad:
+                warnings.warn(
+                    "SLP is off, as its loss is in evaluation mode. To train, call loss.train().",
+                    stacklevel=3,
+                )
             return
         coefficients = self._set_up()
         logits, targets, mask = checked_batch(logits, targets, mask, self._labels.num_labels)
