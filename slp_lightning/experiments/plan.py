@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slp_lightning.errors import InputError, some_of
-from slp_lightning.evaluation.titles import TITLES
 from slp_lightning.experiments.spec import (
     Dataset,
     Experiment,
@@ -223,7 +222,7 @@ def _entry(dataset: Dataset, method: Method, overrides: Sequence[Layer], root: P
         own = _spread(own, dataset.trials - len(shared) + 1)
     grid = [[runs_at(first | second) for second in own] for first in shared]
     entry = Entry(dataset, method, layer([*layers, *overrides]), grid)
-    if entry.num_trials > 1 and entry.criterion not in (f"val/{key}" for key in TITLES):
+    if entry.num_trials > 1 and (not entry.criterion.startswith("val/") or entry.criterion == "val/loss"):
         raise InputError(
             f"a grid is chosen on validation rows, by a metric such as val/map, so selection.monitor cannot "
             f"be {entry.criterion}."

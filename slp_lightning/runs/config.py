@@ -168,7 +168,8 @@ def merge(earlier: Config, later: Config, appending: bool = True) -> Config:
             merged[key[:-1]] = [*as_list(merged.get(key[:-1])), *as_list(value)]
         elif isinstance(value, dict):
             # A class may be given by its name alone.
-            old = {"class_path": old} if isinstance(old, str) else old
+            if isinstance(old, str) and old.replace(".", "").isidentifier():
+                old = {"class_path": old}
             kept = old if isinstance(old, dict) and not _replaces(key, old, value) else {}
             merged[key] = merge(kept, value, appending)
         else:

@@ -78,6 +78,18 @@ class RunFolder:
         self.update_record(record)
         self.write_config(config)
 
+    @property
+    def has_results(self) -> bool:
+        return any(path.exists() for path in (self.model, self.last(), self.metrics))
+
+    def undo_start(self) -> None:
+        """Remove the files of a run that has no results, and bring back those that it has moved aside."""
+        for path in _run_files(self):
+            path.unlink()
+        for path in list(self.aside.glob("*")):
+            path.replace(self.path / path.name)
+        rmtree(self.aside, ignore_errors=True)
+
     def write_config(self, config: Config) -> None:
         write_text(self.config, yaml.safe_dump(nest(config), sort_keys=False, allow_unicode=True))
 
@@ -139,10 +151,11 @@ def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunF
             f"Cannot write to {folder.path} ({error.strerror}). Choose another --run_dir."
         ) from error
 
-    results = (folder.model, folder.last(), folder.metrics)
     try:
+        if folder.aside.exists() and not folder.has_results:
+            folder.undo_start()  # That of a run which was killed.
         found = _run_files(folder)
-        was_killed = _is_a_record(folder.record) and not any(path.exists() for path in results)
+        was_killed = _is_a_record(folder.record) and not folder.has_results
         if resuming or was_killed:
             # These two are written after the metrics, so before that they are somebody else's.
             require_free([] if folder.metrics.exists() else [folder.report, folder.label_table])
@@ -157,11 +170,8 @@ def claimed(run_dir: str | Path | None, resuming: bool = False) -> Iterator[RunF
         except BaseException as error:
             if folder.last().exists() and not isinstance(error, InputError):
                 log.warning("The run has stopped early. Resume it with:\n%s", resume_command(folder))
-            if (folder.aside.exists() or not found) and not any(path.exists() for path in results):
-                for path in _run_files(folder):
-                    path.unlink()
-                for path in list(folder.aside.glob("*")):
-                    path.replace(folder.path / path.name)
+            if (folder.aside.exists() or not found) and not folder.has_results:
+                folder.undo_start()
                 if not had_logs:
                     rmtree(folder.logs, ignore_errors=True)
             raise

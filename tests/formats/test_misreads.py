@@ -398,6 +398,9 @@ def test_every_slot_is_read_under_any_name_and_in_a_later_file(read):
     first = read("text,Label,Label 2\none,a,b\ntwo,c,\n")
     later = read("text,Label,Label 2,Label 3\none,a,b,c\n", like=first.layout)
     assert (labels_of(first), labels_of(later)) == ([["a", "b"], ["c"]], [["a", "b", "c"]])
+    for setting, labels in ((None, ["a", "b"]), ("tag1", ["a"])):
+        like = read("text,tag1\none,a\n", label_columns=setting).layout
+        assert labels_of(read("text,tag1,tag2\none,a,b\n", like=like)) == [labels]
 
 
 @pytest.mark.parametrize("setting", [None, "label_*"])
@@ -413,10 +416,10 @@ def test_a_yes_no_feature_beside_a_text_is_no_label_in_a_later_file(read):
     assert read(content, kind="text", like=like).label_names == ["a", "b"]
 
 
-def test_a_cutoff_in_votes_leaves_a_later_yes_no_file_alone(read):
+def test_a_cutoff_in_votes_leaves_a_later_yes_no_file_alone(read, notes):
     votes = read("text,a,b\none,2,1\ntwo,0,3\n", label_columns="a,b", label_cutoff=2)
     later = read("text,a,b\none,1,0\ntwo,0,1\n", like=votes.layout)
-    assert labels_of(votes) == labels_of(later) == [["a"], ["b"]]
+    assert labels_of(votes) == labels_of(later) == [["a"], ["b"]] and "not as votes" in notes.text
 
 
 def test_a_mark_of_review_erases_no_label(read, notes):
@@ -432,9 +435,9 @@ def test_years_that_pandas_has_saved_as_floats_are_times(read):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
 @pytest.mark.parametrize("chunk_rows", [1, 9])
-def test_an_empty_row_shifts_no_row_number_of_a_prediction(tmp_path, name, chunk_rows):
+def test_an_empty_row_shifts_no_row_number(tmp_path, name, chunk_rows):
     empty = ["", ""]
-    grid = [empty, ["text", "note"], empty, ["two", "x"], empty, empty, ["five", "y"], empty]
+    grid = [empty, ["text", "tags"], empty, ["two", "x"], empty, empty, ["five", "y"], empty]
     chunks = stream_inputs(write(tmp_path / name, grid), kind="text", chunk_rows=chunk_rows)
     found = [pair for chunk in chunks for pair in zip(chunk.ids, chunk.inputs, strict=True)]
-    assert found == [("2", "two"), ("5", "five")]
+    assert found == [("2", "two"), ("5", "five")] and read_rows(tmp_path / name).ids == ["2", "5"]

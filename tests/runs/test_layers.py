@@ -128,6 +128,7 @@ def test_an_option_removes_one_part_of_the_loss(option):
 def test_a_class_that_is_given_by_its_name_alone_takes_later_arguments():
     head = layer(["configs/text_fast.yaml", {"model.head": "LinearHead"}, {"model.head.dropout": 0.2}])
     assert head["model"]["head"] == {"class_path": "LinearHead", "dropout": 0.2}
+    assert layer([{"max_time": "00:01:00:00"}, {"max_time.hours": 2}])["max_time"] == {"hours": 2}
 
 
 def test_a_separator_is_not_taken_for_yaml():

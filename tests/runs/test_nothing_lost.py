@@ -127,6 +127,13 @@ def test_nor_does_an_option_that_is_refused_late(home, capsys, option):
     assert files().keys() == before.keys() and files()["best.ckpt"] != before["best.ckpt"]
 
 
+def test_nor_does_a_kill_before_the_first_checkpoint(home, capsys):
+    shutil.copytree(home / "run", "run/.replaced", ignore=shutil.ignore_patterns("logs"))
+    shutil.copy(home / "run/run.json", "run")
+    assert "exist" in refusal(capsys, "fit", "-c", home / "recipe.yaml", "--run_dir", "run")
+    assert Path("run/best.ckpt").read_bytes() == (home / "run/best.ckpt").read_bytes()
+
+
 def test_a_resumed_run_keeps_a_file_that_it_cannot_have_written(home, capsys):
     shutil.copytree(home / "run", "run", ignore=shutil.ignore_patterns("metrics.json", "best.ckpt"))
     write_table(Path("run/labels.csv"))

@@ -51,20 +51,20 @@ def _choose_as_before(roles: Roles, kind: Kind) -> bool:
     new = [column for column in roles.free_columns() if loose_name(column) not in older]
     if before.yes_no:
         new = [column for column in new if yes_no_share(block, column) == 1]
-        layout.label_columns += _would_have_been_labels(roles, new, kind)
-        if left := [column for column in new if column not in layout.label_columns]:
-            log.warning(f"{block.table.path}: {some_of(left)} were not labels in training, and are left out.")
-    elif len(before.label_columns) > 1:
-        layout.label_columns += [column for column in new if are_numbered([*before.label_columns, column])]
+    else:
+        new = [column for column in new if are_numbered([*before.label_columns, column])]
+    layout.label_columns += _would_have_been_labels(roles, new, kind)
+    if left := [column for column in new if column not in layout.label_columns]:
+        log.warning(f"{block.table.path}: {some_of(left)} were not labels in training, and are left out.")
     return True
 
 
-def _would_have_been_labels(roles: Roles, flags: list[str], kind: Kind) -> list[str]:
-    """Those of these yes/no columns that the training file would have been read with."""
+def _would_have_been_labels(roles: Roles, columns: list[str], kind: Kind) -> list[str]:
+    """Those of these slots or yes/no columns that the training file would have been read with."""
     if not (setting := roles.before.options.get("label_columns")):
-        return [column for column in flags if kind != "table" or _is_surely_a_label(column)]
+        return [column for column in columns if kind != "table" or _is_surely_a_label(column)]
     with suppress(InputError):
-        return [column for column in roles.block.table.select(setting, _OPTION) if column in flags]
+        return [column for column in roles.block.table.select(setting, _OPTION) if column in columns]
     return []
 
 

@@ -27,7 +27,7 @@ from slp_lightning.data.formats.columns.roles import Roles
 from slp_lightning.data.formats.columns.vectors import with_class_names
 from slp_lightning.data.formats.image_files import find_image_root, image_path
 from slp_lightning.data.formats.options import InputFile, Layout
-from slp_lightning.data.formats.rows import Rows, row_numbers
+from slp_lightning.data.formats.rows import Rows
 from slp_lightning.data.formats.tables.table import Block
 from slp_lightning.errors import InputError, some_of
 from slp_lightning.preprocessing.cells import loose_name
@@ -77,11 +77,9 @@ class InputReader:
             return block.texts(self.layout.id_column)
         if (above := block.table.rows_above) is not None:
             return [str(number - above) for number in block.numbers]
-        if empty := block.table.empty_rows:
-            return [
-                str(row + bisect(empty, number)) for row, number in enumerate(block.numbers, rows_before + 1)
-            ]
-        return [str(row + 1) for row in block.positions or ()] or row_numbers(len(block), rows_before + 1)
+        positions = block.positions or range(rows_before, rows_before + len(block))
+        skipped = (bisect(block.table.empty_rows, number) for number in block.numbers)
+        return [str(row + 1 + count) for row, count in zip(positions, skipped, strict=True)]
 
     def describe(self) -> str:
         """The choices, in a line."""
@@ -135,6 +133,8 @@ def read_table_rows(block: Block, source: InputFile, marks: MarkReader) -> Rows:
     if layout.yes_no:
         MAX_LABELS.check(len(layout.label_columns), path)
         targets, unknown = read_yes_no(block, layout.label_columns, marks)
+        if before.format and (marks.cutoff or 0) > 1 and "label_cutoff" not in marks.used:
+            log.warning(f"{path} has no count above 1, so it is read as yes and no, and not as votes.")
         # A header in another case is still the same label.
         absent = {loose_name(name): name for name in set(before.label_names) - set(layout.label_columns)}
         names = [absent.pop(loose_name(column), column) for column in layout.label_columns]

@@ -70,8 +70,8 @@ def table_from_grid(source: InputFile, grid: Iterator[Record], delimiter: str | 
     if (sum(map(bool, names)) or len(names)) == 1:
         # With one column, a blank line is a row whose cell is empty.
         table.rows_above = head[start - 1][0] if start else 0
-    elif not source.need_labels:
-        # A prediction is joined to its row by number, so the numbers must not close up.
+    else:
+        # Outputs are joined to their rows by number, so the numbers must not close up.
         del empty_rows[: bisect(empty_rows, head[max(start - 1, 0)][0])]
         table.empty_rows = empty_rows
     return table
