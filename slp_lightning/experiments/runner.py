@@ -24,10 +24,10 @@ from slp_lightning.runs.factories import make_data
 from slp_lightning.runs.fit import fit
 from slp_lightning.runs.folder import RunFolder
 from slp_lightning.runs.parser import RunParser
-from slp_lightning.runs.trainer import make_trainer
+from slp_lightning.runs.trainer import trainer_settings
 from slp_lightning.runs.wandb import closing_wandb, make_safe
 from slp_lightning.utils.files import write_text
-from slp_lightning.utils.logging import silenced_log, warnings_only
+from slp_lightning.utils.logging import warnings_only
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +68,7 @@ class Runner:
                         parser = set_up(run.config, splits=splits).parser
                     for block in ("data", "model", "thresholds", "report"):
                         parser.make(block)
-                    with silenced_log():
-                        make_trainer(parser, None, [])
+                    trainer_settings(parser)
                 except InputError as error:
                     raise InputError(f"{run.method} on {run.dataset}: {error}") from error
 

@@ -66,14 +66,20 @@ def run_folder(run_dir: str | Path | None, resuming: bool = False) -> Iterator[R
         yield RunFolder(Path(run_dir or os.devnull))
 
 
-def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Callback]) -> Trainer:
-    """The configured Trainer, with our callbacks after the user's. With no folder, nothing is logged."""
+def trainer_settings(parser: RunParser) -> dict[str, Any]:
+    """The Trainer's arguments, checked as far as that does not depend on the machine."""
     settings: dict[str, Any] = dict(parser.make("trainer").items(nested=False))
     if settings["precision"] in _UNSUPPORTED_PRECISIONS:
         raise InputError(
             f"--trainer.precision {settings['precision']} would convert the weights and the loss's "
             "statistics, which must stay in float32. Use bf16-mixed, 16-mixed or 32-true."
         )
+    return settings
+
+
+def make_trainer(parser: RunParser, folder: RunFolder | None, callbacks: list[Callback]) -> Trainer:
+    """The configured Trainer, with our callbacks after the user's. With no folder, nothing is logged."""
+    settings = trainer_settings(parser)
     if settings["default_root_dir"] and folder:
         log.warning("--trainer.default_root_dir has no effect. --run_dir says where a run is written.")
     # Under SLURM, Lightning would load any hpc_ckpt_N.ckpt that another program has left in its root.
