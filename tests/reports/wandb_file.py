@@ -103,6 +103,8 @@ def _records(data):
             continue
         _, length, kind = _CHUNK_HEADER.unpack_from(data, position)
         position += _CHUNK_HEADER.size + length
+        if position > len(data):
+            return  # W&B is still writing it.
         parts.append(data[position - length : position])
         if kind in (_WHOLE, _LAST):
             yield Record.FromString(b"".join(parts))
