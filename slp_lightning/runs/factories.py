@@ -10,7 +10,7 @@ from slp_lightning.inference.model import FinishedModel
 from slp_lightning.models.heads import DirectHead
 from slp_lightning.preprocessing.inputs import Kind
 from slp_lightning.reranking.fitting import Reranking
-from slp_lightning.runs.config import Config, flatten, layer
+from slp_lightning.runs.config import Config, layer
 from slp_lightning.runs.parser import RunParser
 from slp_lightning.tasks import MultiLabelTask
 from slp_lightning.utils.logging import stage
@@ -84,7 +84,7 @@ def warn_about_training_options(parser: RunParser) -> None:
 def member_parsers(parser: RunParser) -> list[RunParser]:
     """The config of each network: the one, or those of an ensemble."""
     config = parser.full_config()
-    if any("preset" in overrides for overrides in flatten(config["ensemble"])):
+    if any("preset" in overrides for overrides in config["ensemble"]):
         raise InputError("An ensemble's members share one preset. In each, set the option under `model`.")
     return [
         RunParser("fit", layer([config, {"seed_everything": config["seed_everything"] + number}, overrides]))

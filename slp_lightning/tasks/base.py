@@ -243,10 +243,10 @@ class MultiLabelTask(ScoringTask):
         if earlier:
             self.model.inherited_rows = earlier.seen_rows
             self.model.keeps_rows |= earlier.keeps_rows
-        labels = TrainingLabels(train.targets, with_presumed_negatives(train).unknown)
+        unknown = with_presumed_negatives(train).unknown
         # A second fit on the same labels continues the loss's statistics, as it does the weights.
-        if not (earlier and labels.same_as(self.loss.train_labels)):
-            self.loss.setup(labels.positives, labels.unknown)
+        if not (earlier and TrainingLabels(train.targets, unknown).same_as(self.loss.train_labels)):
+            self.loss.setup(train.targets, unknown)
         self._train_rows = data.splits.train
         self._choose_learned_labels()
 
@@ -346,8 +346,10 @@ class MultiLabelTask(ScoringTask):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._drop_baseline()
+        earlier = self.model
         restore_task(self, checkpoint)
-        self._choose_learned_labels()
+        if self.model is not earlier:
+            self._choose_learned_labels()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

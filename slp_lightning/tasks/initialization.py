@@ -85,9 +85,11 @@ def init_biases(head: Head, loss: MultiLabelLoss, train: Rows) -> None:
     log_odds = prior_log_odds(train.targets)
     for name, bias in head.named_parameters():
         is_by_label = name.endswith("bias") and bias.shape == log_odds.shape
-        if is_by_label and bias.any():
-            at_log_odds = (bias == log_odds.to(bias)) & torch.as_tensor(is_off, device=bias.device)
-            bias.copy_(loss.starting_logits().to(bias).where(at_log_odds, bias))
+        if not (is_by_label and bias.any()):
+            continue
+        moves = (bias == log_odds.to(bias)) & torch.as_tensor(is_off, device=bias.device)
+        if moves.any():
+            bias.copy_(loss.starting_logits().to(bias).where(moves, bias))
 
 
 def _start_from(path: str, network: Network, train: Rows) -> None:
